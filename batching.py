@@ -1,0 +1,333 @@
+"""Run a function that was written for one state on many states at once.
+
+This is machinery, not part of either paper: read it last. Autograd has no `vmap`, and a Python
+loop over time steps or samples would cost a hundred times more than the arithmetic. So autograd's
+tracer records the NumPy calls that a function makes on one example, and we replay that list on
+whole batches. A derivative is recorded the same way, so autograd derives it only once.
+
+During a replay every value carries two extra axes at its end: (directions, samples).
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import make_vjp
+from autograd.core import SparseObject, VSpace, sparse_add
+from autograd.numpy import numpy_vjps, numpy_wrapper
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
+from autograd.util import toposort
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = Callable[..., Any]
+Rule = tuple[Function, Sequence[Any]]  # what to call in a replay, and with which arguments
+
+
+def batched(fun: Function, *example: Array) -> Function:
+    """Return `fun` for arguments that are shaped like `example`, or are rows of such.
+
+    Arguments without a leading axis are shared by all rows. `fun` returns an array or a tuple.
+    """
+    with trace_stack.new_trace() as trace, np.errstate(all="ignore"):
+        inputs = [Call.new_root(a) for a in example]
+        result = fun(*(new_box(a, trace, call) for a, call in zip(example, inputs, strict=True)))
+    results = result if isinstance(result, tuple) else (result,)
+    outputs = [r._node if isbox(r) else _constant(r) for r in results]
+    ranks = [a.ndim for a in example]
+    replays: dict[bool, Function] = {}
+
+    def run(*args: Array) -> Any:
+        depth = max([a.ndim - rank for a, rank in zip(args, ranks, strict=True)])
+        many = depth > 0
+        if many not in replays:
+            replays[many] = _program(inputs, outputs, many)
+        if not many:
+            values = replays[many](args)
+        else:
+            moved = list(map(_rows_last, args, ranks))
+            shape = _batch_shape(moved)[-depth:]
+            values = [_rows_first(value, shape) for value in replays[many](moved)]
+        return tuple(values) if isinstance(result, tuple) else values[0]
+
+    return run
+
+
+def with_jacobian(fun: Function, *example: Array) -> Function:
+    """Return a function of N rows that gives `fun` (N, out) and d fun / d first (N, out, in)."""
+
+    def pull_back(direction: Array, first: Array, *rest: Array) -> tuple[Array, Array]:
+        vjp, value = make_vjp(lambda z: fun(z, *rest))(first)
+        return value, vjp(direction)
+
+    with np.errstate(all="ignore"):
+        directions = np.eye(len(fun(*example)))
+    replay = batched(pull_back, directions[0], *example)
+
+    def run(*args: Array) -> tuple[Array, Array]:
+        value, jacobian = replay(directions[:, None], *args)
+        return value[0], jacobian.transpose(1, 0, 2)
+
+    return run
+
+
+# ---- Recording
+
+
+class Call(Node):
+    """One recorded NumPy call. Each of its `args` is an earlier call or a constant."""
+
+    __slots__ = ("args", "fun", "kwargs", "parents", "shape")
+
+    def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, at: Any, parents: Any):
+        if fun in ACCUMULATE and at == (2,) and args[1] is not None:
+            args = (args[0], value - _constant(args[2]), args[2])  # undo autograd's +=
+        parents = [p.parents[0] if p.is_copy() else p for p in parents]
+        traced = dict(zip(at, parents, strict=True))
+        self.args = [traced.get(i) or _constant(a) for i, a in enumerate(args)]
+        self.fun, self.kwargs, self.parents = fun, kwargs, parents
+        self.shape = getattr(value, "shape", ())
+
+    def initialize_root(self, value: Array) -> None:
+        self.fun, self.parents, self.shape = None, [], value.shape
+
+    def is_copy(self) -> bool:
+        """np.array([a, b]) first copies a and b, which a replay can skip."""
+        copies = self.fun is numpy_wrapper._array_from_scalar_or_array
+        return copies and self.shape == self.parents[0].shape
+
+
+class Condition(ArrayBox):
+    """The result of a comparison. A branch on it would be recorded for one side only."""
+
+    __slots__ = ()
+    __and__, __or__, __invert__ = anp.logical_and, anp.logical_or, anp.logical_not
+
+    def __bool__(self) -> bool:
+        raise TypeError("it branches on a value (if, min or max)")
+
+
+Condition.register(np.bool_)
+for _shape_only in (anp.size, anp.isscalar, anp.zeros_like, anp.ones_like):
+    register_notrace(Call, _shape_only)
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, SparseObject):
+        return value.mut_add(value.vs.zeros())
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype == object:
+        raise TypeError("it hides its argument in a plain NumPy array (numpy.array or A.dot(x))")
+    return value.copy()[()]
+
+
+# ---- Replay
+
+
+def _program(inputs: list[Call], outputs: list[Any], many: bool) -> Function:
+    """Lay the calls out as a list of (function, where its arguments are, where its result goes)."""
+    end = Call.new_root(np.empty(0))
+    end.parents = [out for out in outputs if isinstance(out, Call)]
+    calls = [call for call in reversed(list(toposort(end))) if call.fun is not None]
+    last_use = {parent: call for call in [*calls, end] for parent in call.parents}
+    place = {call: i for i, call in enumerate(inputs)}
+    memory: list[Any] = [None] * len(inputs)
+    free: list[int] = []  # reusing places frees each intermediate batch as early as possible
+
+    def locate(arg: Any) -> int:
+        if isinstance(arg, Call):
+            return place[arg]
+        memory.append(arg)
+        return len(memory) - 1
+
+    program = []
+    for call in calls:
+        fun, args = _batch_rule(call) if many else _single_rule(call)
+        at = [locate(arg) for arg in args]
+        fetch = operator.itemgetter(*at if len(at) > 1 else [slice(at[0], at[0] + 1)])
+        free += [place[p] for p in dict.fromkeys(call.parents) if last_use[p] is call]
+        place[call] = free.pop() if free else locate(None)
+        program.append((fun, fetch, place[call]))
+    results = [locate(_lift(out) if many else out) for out in outputs]
+
+    def replay(args: Sequence[Array]) -> list[Any]:
+        values = [*args, *memory[len(args) :]]
+        for fun, fetch, target in program:
+            values[target] = fun(*fetch(values))
+        return [values[i] for i in results]
+
+    return replay
+
+
+def _rows_last(a: Array, ndim: int) -> Array:
+    a = a.reshape((1,) * (ndim + 2 - a.ndim) + a.shape)
+    return np.ascontiguousarray(a.transpose(*range(2, ndim + 2), 0, 1))
+
+
+def _rows_first(a: Array, rows: tuple[int, ...]) -> Array:
+    a = a.transpose(-2, -1, *range(a.ndim - 2))[(0,) * (2 - len(rows))]
+    shape = rows + a.shape[len(rows) :]
+    return a if a.shape == shape else np.broadcast_to(a, shape)
+
+
+def _lift(arg: Any) -> Any:
+    """Give a constant the two batch axes."""
+    return arg if isinstance(arg, Call) else np.asarray(arg)[..., None, None]
+
+
+# ---- Rules: how each NumPy call acts on a batch
+
+
+def _named(names: str) -> set[Any]:
+    modules = (numpy_wrapper, numpy_vjps, anp.linalg)
+    return {getattr(m, name) for name in names.split() for m in modules if hasattr(m, name)}
+
+
+ACCUMULATE = {sparse_add, VSpace.mut_add, VSpace.add}
+ELEMENTWISE = _named("where clip sinc nan_to_num round")
+REDUCE = _named("sum _primitive_mean prod max min amax amin _primitive_norm")
+MATRIX = _named("solve inv det")
+REARRANGE = {ArrayBox.__getitem__} | _named(
+    "reshape ravel squeeze expand_dims transpose swapaxes atleast_1d atleast_2d roll tile repeat"
+    " _array_from_scalar_or_array"
+)
+LINEAR = _named(  # in each argument
+    "dot dot_adjoint_0 dot_adjoint_1 matmul inner outer cross einsum sum cumsum diff diag trace"
+)
+OPERATORS = {  # on single numbers these are ten times faster than their ufuncs
+    anp.add: operator.add,
+    anp.subtract: operator.sub,
+    anp.multiply: operator.mul,
+    anp.divide: operator.truediv,
+    anp.negative: operator.neg,
+    anp.power: operator.pow,
+    ArrayBox.__getitem__: operator.getitem,
+}
+
+
+def _single_rule(call: Call) -> Rule:
+    if call.fun in ACCUMULATE and not all(isinstance(a, Call) for a in call.args[1:]):
+        return (lambda _, a, b: _constant(b) + (0.0 if a is None else a)), call.args
+    fun = OPERATORS.get(call.fun, call.fun.fun)
+    return partial(fun, **call.kwargs) if call.kwargs else fun, call.args
+
+
+def _batch_rule(call: Call) -> Rule:
+    fun, args, parents = call.fun, call.args, call.parents
+    if fun is anp.matmul and all(len(np.shape(_example(a))) <= 2 for a in args):
+        return _matmul, [_lift(a) for a in args]
+    if fun in ELEMENTWISE or (isinstance(fun.fun, np.ufunc) and not fun.fun.signature):
+        return _single_rule(call)[0], [a if np.isscalar(a) else _lift(a) for a in args]
+    if fun is sparse_add and isinstance(args[2], Call):
+        old = np.zeros(call.shape) if args[1] is None else args[1]
+        return partial(_add_at, isinstance(old, Call)), [_lift(old), args[2]]
+    if fun in ACCUMULATE:
+        return operator.add, [0.0 if args[1] is None else _lift(args[1]), _lift(args[2])]
+    if fun is numpy_vjps.untake and len(parents) == 1:
+        return (lambda g: (args[1], g)), parents
+    if fun is numpy_wrapper.array_from_args:
+        return (lambda *parts: np.array(_align(parts))), [_lift(a) for a in args[2:]]
+    if fun is numpy_wrapper.concatenate_args and args[0] is not None:
+        axis = args[0] % len(call.shape)
+        return (lambda *parts: np.concatenate(_align(parts), axis)), [_lift(a) for a in args[1:]]
+    if fun in REDUCE and len(args) == 1 and set(call.kwargs) <= {"axis", "keepdims"}:
+        axes, axis = np.arange(len(parents[0].shape)), call.kwargs.get("axis")
+        axis = tuple((axes if axis is None else axes[np.ravel(axis)]).tolist())
+        return partial(fun.fun, **call.kwargs | {"axis": axis}), parents
+    if fun in MATRIX and len(np.shape(_example(args[0]))) == 2:
+        return partial(_matrix_function, fun.fun, call.shape), [_lift(a) for a in args]
+    if fun in REARRANGE and len(parents) == 1 and not any(a is parents[0] for a in args[1:2]):
+        return _rearrangement(call), parents
+    if fun in LINEAR and np.prod([np.prod(p.shape) for p in parents]) <= 4096:
+        return _linear_map(call), parents
+    return partial(_one_by_one, call), parents
+
+
+def _example(arg: Any) -> Any:
+    return np.empty(arg.shape) if isinstance(arg, Call) else arg
+
+
+def _evaluate(call: Call, *values: Any) -> Any:
+    traced = iter(values)
+    args = [next(traced) if isinstance(a, Call) else a for a in call.args]
+    return call.fun.fun(*args, **call.kwargs)
+
+
+def _batch_shape(parts: Sequence[Array]) -> tuple[int, int]:
+    return max([p.shape[-2] for p in parts]), max([p.shape[-1] for p in parts])
+
+
+def _align(parts: Sequence[Array]) -> list[Array]:
+    batch = _batch_shape(parts)
+    return [p if p.shape[-2:] == batch else np.broadcast_to(p, p.shape[:-2] + batch) for p in parts]
+
+
+def _add_at(owned: bool, total: Array, part: tuple[Any, Array]) -> Array:
+    """Add (index, values) to a gradient: in place, unless it is a constant or a smaller batch."""
+    index, term = part
+    if not owned or total.shape[-2:] != term.shape[-2:]:
+        total = total + np.zeros(term.shape[-2:])
+    if isinstance(index, int | slice):
+        total[index] += term
+    else:  # such an index may name an entry twice
+        parts = index if isinstance(index, tuple) else (index,)
+        np.add.at(total, (*parts, slice(None), slice(None)), term)
+    return total
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    shape = a.shape[:-3] + b.shape[1:-2] + _batch_shape([a, b])
+    a, b = a.reshape(-1, *a.shape[-3:]), b.reshape(len(b), -1, *b.shape[-2:])
+    if len(b) == 1:
+        return (a * b).reshape(shape)
+    if a.shape[-2:] == (1, 1):  # one matrix for the whole batch: a single BLAS call
+        return (a[:, :, 0, 0] @ b.reshape(len(b), -1)).reshape(shape)
+    if b.shape[-2:] == (1, 1):
+        return (b[:, :, 0, 0].T @ a.reshape(len(a), len(b), -1)).reshape(shape)
+    return np.einsum("ij...,jk...->ik...", a, b).reshape(shape)
+
+
+def _matrix_function(fun: Function, shape: tuple[int, ...], *args: Array) -> Array:
+    result = fun(*(a.reshape(len(a), -1, *a.shape[-2:]).transpose(2, 3, 0, 1) for a in args))
+    return _rows_last(result.reshape(result.shape[:2] + shape), len(shape))
+
+
+def _rearrangement(call: Call) -> Function:
+    """Find where each entry goes by rearranging the entries' own numbers."""
+    shape = call.parents[0].shape
+    numbers = np.arange(np.prod(shape, dtype=int))
+    index = np.asarray(_evaluate(call, numbers.reshape(shape)), dtype=int)
+    if index.ndim == 0 and len(shape) == 1:
+        return operator.itemgetter(int(index))
+    if np.array_equal(index.ravel(), numbers):
+        return lambda a: a.reshape(call.shape + a.shape[-2:])
+    return lambda a: a.reshape(-1, *a.shape[-2:])[index]
+
+
+def _linear_map(call: Call) -> Function:
+    """Find the matrix of a linear function by applying it to unit vectors."""
+    units = [np.eye(np.prod(p.shape, dtype=int)).reshape(-1, *p.shape) for p in call.parents]
+    matrix = np.array([np.ravel(_evaluate(call, *e)) for e in itertools.product(*units)]).T
+
+    def apply(product: Array, *factors: Array) -> Array:
+        for factor in factors:
+            product = product.reshape(-1, 1, *product.shape[-2:])
+            product = product * factor.reshape(-1, *factor.shape[-2:])
+        result = matrix @ product.reshape(matrix.shape[1], -1)
+        return result.reshape(call.shape + product.shape[-2:])
+
+    return apply
+
+
+def _one_by_one(call: Call, *args: Array) -> Array:
+    """Any other function: slow, but right."""
+    batch = _batch_shape(args)
+    args = tuple(_align(args))
+    values = [_evaluate(call, *(a[..., i, j] for a in args)) for i, j in np.ndindex(batch)]
+    return _rows_last(np.reshape(values, batch + call.shape), len(call.shape))

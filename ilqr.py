@@ -1,0 +1,233 @@
+"""Control-limited iLQR and the hand-over to an LQR: Pritzkoleit et al., section 4.
+
+Around a trajectory, the dynamics become linear (19) and the costs quadratic (21). Dynamic
+programming solves that problem backwards (24)-(31), a rollout applies its law (33), and this
+repeats (Algorithm 2). The box QP, the regularisation and the line search follow Tassa et al. 2014.
+
+With z = (x, u), the blocks of (27) are slices of Q = C + F' V_xx F, where F = [A B].
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack, solve_discrete_are
+
+from batching import Array, Function
+from controller import Plan
+from tasks import Problem, Task, whole, wrap
+
+
+def ilqr(
+    f: Function, task: Task, guess: Any = None, *, iterations: int = 500, tolerance: float = 1e-7
+) -> Plan:
+    """Algorithm 2: plan `task` on the dynamics f(x, u) -> next state.
+
+    guess: controls (N, m), a pair (states, controls) or an earlier plan; `u_goal` by default.
+    tolerance: stop when a step promises less than this share of the cost.
+    iLQR does not steer around `x_bounds`, but reports a plan that leaves them.
+    """
+    problem = Problem(f, task)
+    with np.errstate(all="ignore"):
+        x, u = _first_rollout(problem, *read_guess(task, guess))
+        return _iterate(problem, x, u, whole("iterations", iterations, 0), tolerance)
+
+
+def _iterate(problem: Problem, x: Array, u: Array, iterations: int, tolerance: float) -> Plan:
+    J, mu, first = problem.costs.total(x, u), 0.0, 0
+    for j in range(iterations):
+        _, F = problem.linearize(x[:-1], u)  # step 1
+        k, K, promise = backward_pass(F, *problem.costs.expand(x, u), u, problem.task, mu)  # step 2
+        if promise <= tolerance * abs(J) and mu < 1:
+            return hand_over(problem, x, u, j, None)
+        for halvings in range(first, 11):  # step 3, with a line search
+            alpha = 0.5**halvings
+            x_new, u_new = rollout(problem, x, u + alpha * k, K)
+            J_new = problem.costs.total(x_new, u_new)
+            if J - J_new > 0.1 * alpha * promise:
+                x, u, J = x_new, u_new, J_new
+                mu, first = mu / 10 * (mu > 1e-3), max(halvings - 1, 0)
+                break
+        else:
+            mu, first = max(10 * mu, 1e-2), 0
+            if mu > 1e4:
+                return hand_over(problem, x, u, j, "no step lowers the cost (a kink?)")
+    return hand_over(problem, x, u, iterations, f"stopped at the limit of {iterations} iterations")
+
+
+def rollout(problem: Problem, x_bar: Array, u_bar: Array, K: Array) -> tuple[Array, Array]:
+    """(33): follow the trajectory (x_bar, u_bar) with the gains K, on the model."""
+    low, high = problem.task.u_bounds
+    x, u = np.empty_like(x_bar), np.empty_like(u_bar)
+    x[0] = x_k = problem.task.x0
+    for k in range(len(u)):
+        u[k] = u_k = np.minimum(np.maximum(K[k].dot(x_k - x_bar[k]) + u_bar[k], low), high)  # (33a)
+        x[k + 1] = x_k = problem.step(x_k, u_k)  # (33b)
+    return x, u
+
+
+def backward_pass(
+    F: Array, c: Array, C: Array, v_x: Array, V_xx: Array, u: Array, task: Task, mu: float = 0.0
+) -> tuple[Array, Array, float]:
+    """(24)-(31) from the end (25) to the start: feedforward k, gains K, and the promised saving."""
+    (N, m), n = u.shape, len(v_x)
+    low, high = task.u_bounds[0] - u, task.u_bounds[1] - u
+    damping = 1 + (mu + 1e-12) * np.eye(m)  # scales the diagonal, so that units do not matter
+    k, K, promise = np.empty((N, m)), np.empty((N, m, n)), 0.0
+    for i in reversed(range(N)):
+        Q, q = C[i] + F[i].T.dot(V_xx).dot(F[i]), c[i] + v_x.dot(F[i])  # (27)
+        Q_xx, Q_ux, Q_uu, q_x, q_u = Q[:n, :n], Q[n:, :n], Q[n:, n:], q[:n], q[n:]
+        k[i], K[i] = k_i, K_i = control_law(Q_uu * damping, Q_ux, q_u, low[i], high[i])  # (29)
+        slope = q_u + Q_uu.dot(k_i)
+        V_xx = Q_xx + K_i.T.dot(Q_ux + Q_uu.dot(K_i)) + Q_ux.T.dot(K_i)  # (31a)
+        v_x = q_x + slope.dot(K_i) + k_i.dot(Q_ux)  # (31b)
+        V_xx = (V_xx + V_xx.T) * 0.5
+        promise -= k_i.dot(q_u + slope) / 2
+    return k, K, promise
+
+
+def control_law(Q_uu: Array, Q_ux: Array, q_u: Array, low: Array, high: Array) -> Any:
+    """(29) within low <= k <= high. A control that sits on its bound gets no feedback."""
+    k = -_solve(Q_uu, q_u)
+    if ((low < k) & (k < high)).all():
+        return k, -_solve(Q_uu, Q_ux)
+    k, free = box_qp(Q_uu, q_u, low, high, k)
+    K = np.zeros_like(Q_ux)
+    if free.any():
+        K[free] = -_solve(Q_uu[free][:, free], Q_ux[free])
+    return k, K
+
+
+def box_qp(H: Array, g: Array, low: Array, high: Array, k: Array) -> tuple[Array, Array]:
+    """Minimise k'Hk/2 + g'k within a box, from k. Also returns which entries are off the bounds."""
+    k = np.minimum(np.maximum(k, low), high)
+    free = (low < k) & (k < high)
+    for _ in range(20 * len(k)):
+        if free.any():  # go to the minimum over the free entries, or to the first bound on the way
+            step = np.zeros_like(k)
+            step[free] = -_solve(H[free][:, free], (g + H.dot(k))[free])
+            bound = np.where(step > 0, high, low)
+            room = np.divide(bound - k, step, out=np.full_like(k, np.inf), where=step != 0)
+            i = room.argmin()
+            k = k + min(room[i], 1) * step
+            if room[i] < 1:
+                k[i], free[i] = bound[i], False
+                continue
+        slope = g + H.dot(k)
+        pulled_inside = ~free & np.where(slope > 0, k > low, k < high) & (slope != 0)
+        if not pulled_inside.any():
+            break
+        free[np.argmax(np.abs(slope) * pulled_inside)] = True
+    return k, free
+
+
+def _solve(H: Array, b: Array) -> Array:
+    """H^-1 b for a symmetric H >= 0. It is singular where a control has neither cost nor effect."""
+    _, solution, failed = lapack.dposv(H, b)
+    if failed and np.isfinite(H).all():
+        return np.linalg.lstsq(H, b)[0]
+    return solution  # type: ignore[no-any-return]
+
+
+# ---- The first guess
+
+
+def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
+    """The states (N + 1, n), if the guess has any, and the controls (N, m) within their bounds."""
+    N, n, m = task.steps, len(task.x0), task.controls
+    x, u = None, np.tile(task.u_goal, (N, 1)) if guess is None else guess
+    if isinstance(guess, Plan):
+        x, u = guess.x, guess.u
+    elif isinstance(guess, tuple) and len(guess) == 2 and np.ndim(guess[0]) == 2:
+        x, u = np.array(guess[0], dtype=float), guess[1]
+    u = np.array(u, dtype=float)
+    u = np.full((N, m), u) if u.ndim == 0 else u[:, None] if u.ndim == m == 1 else u
+    for name, given, shape in (("controls", u, (N, m)), ("states", x, (N + 1, n))):
+        if given is not None and given.shape != shape:
+            raise ValueError(f"the guess has {name} of shape {given.shape}; the task needs {shape}")
+        if given is not None and not np.isfinite(given).all():
+            raise ValueError(f"the guess has {name} that are not finite")
+    return x, u.clip(*task.u_bounds)
+
+
+def _first_rollout(problem: Problem, x: Array | None, u: Array) -> tuple[Array, Array]:
+    """Roll the guess out: with feedback if it has states, or if the plant would run away."""
+    task, costs = problem.task, problem.costs
+    if x is not None:
+        return rollout(problem, x, u, tracking_gains(problem, x, u))
+    still = np.tile(task.x0, (len(u) + 1, 1))
+    tried = [rollout(problem, still, u, np.zeros((*u.shape, len(task.x0))))]
+    if not costs.total(*tried[0]) <= 100 * abs(costs.total(still, u)):
+        for x in (still, np.tile(task.goal, (len(still), 1))):
+            tried.append(rollout(problem, x, u, tracking_gains(problem, x, u)))
+    x, u = min(tried, key=lambda trajectory: costs.total(*trajectory))
+    if costs.total(x, u) == np.inf:
+        raise FloatingPointError(
+            "the dynamics f(x, u) or the cost are not finite along the first guess, even with"
+            " feedback: check them, lower dt, or use ocrl.collocation"
+        )
+    return x, u
+
+
+# ---- The final control law, section 4.2
+
+
+def dare(A: Array, B: Array, C: Array) -> tuple[Array, Array] | None:
+    """P and K_LQR of (34) for the cost Hessian C over (x, u); None if no gain stabilises."""
+    n = len(A)
+    C = (C + C.T) / 2
+    Q, S, R = C[:n, :n], C[:n, n:], C[n:, n:]
+    try:
+        P = solve_discrete_are(A, B, Q, R, s=S)
+        K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + S.T)
+        stable = np.abs(np.linalg.eigvals(A + B @ K)).max() < 1 + 1e-9
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+    return (P, K) if stable else None
+
+
+def tracking_gains(problem: Problem, x: Array, u: Array, P: Array | None = None) -> Array:
+    """The gains of (18) along a trajectory, starting from V_xx = P (35) or from the final cost."""
+    _, F = problem.linearize(x[:-1], u)
+    c, C, c_N, C_N = problem.costs.expand(x, u)
+    return backward_pass(F, 0 * c, C, 0 * c_N, C_N if P is None else P, u, problem.task)[1]
+
+
+def hand_over(problem: Problem, x: Array, u: Array, iterations: int, trouble: str | None) -> Plan:
+    """Turn a planner's trajectory into a controller for every k, and judge the result."""
+    task = problem.task
+    x_e, u_e = task.goal[None], task.u_goal.clip(*task.u_bounds)[None]
+    n = len(task.goal)
+    (successor,), (F,) = problem.linearize(x_e, u_e)
+    lqr = dare(F[:, :n], F[:, n:], problem.costs.expand(np.vstack([x_e, x_e]), u_e)[1][0])
+    P, K_hold = lqr or (None, np.zeros((task.controls, n)))
+    K = tracking_gains(problem, x, u, P)  # (35)
+    x, u = rollout(problem, x, u, K)  # so that stepping f with the plan gives plan.x
+    faults = [trouble] if trouble else []
+    faults += [] if task.inside(x) else ["it leaves x_bounds"]
+    faults += _goal_faults(problem, x, K_hold, successor)
+    notes = [] if lqr else ["no linear feedback can hold the goal (the DARE has no solution)"]
+    reason = "; ".join((faults or ["converged"]) + notes)
+    bounds, angles = np.array(task.u_bounds), np.array(task.angles, dtype=int)
+    J = problem.costs.total(x, u)
+    return Plan(
+        x, u, K, K_hold, task.goal, u_e[0], bounds, angles, task.dt, J, not faults, reason, iterations
+    )
+
+
+def _goal_faults(problem: Problem, x: Array, K_hold: Array, successor: Array) -> list[str]:
+    """The goal must satisfy (5), and the plan end there or where (36) leads there unsaturated."""
+    task = problem.task
+    drift = np.abs(wrap(successor - task.goal, task.angles))
+    travel = np.abs(np.diff(x, axis=0)).max(axis=0)
+    if np.any(drift > 0.02 * travel + 1e-9 * np.abs(task.goal) + 1e-12):
+        return [f"the goal is no equilibrium with u_goal = {task.u_goal}: it moves by {drift} a step"]
+    path = list(x)
+    for k in range(2000):
+        if k % 50 == 0 and problem.costs.at_goal(np.array(path)):
+            return []
+        u = K_hold @ wrap(path[-1] - task.goal, task.angles) + task.u_goal
+        if not K_hold.any() or np.any(u != u.clip(*task.u_bounds)):
+            break
+        path.append(problem.step(path[-1], u))
+    miss = np.array2string(wrap(x[-1] - task.goal, task.angles), precision=3)
+    return [f"it does not reach the goal, but ends {miss} from it"]

@@ -1,0 +1,307 @@
+"""What a problem is, and the checks and derivatives of a user's functions.
+
+Pritzkoleit et al. (3)-(4): choose u_0 .. u_(N-1) to minimise
+
+    J = sum_k c(x_k, u_k) + c_N(x_N)   with   x_(k+1) = f(x_k, u_k),  x and u within bounds.
+
+Throughout, n is the number of states, m of controls, N of steps, and z = (x, u).
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import grad
+
+from batching import Array, Function, batched, with_jacobian
+
+MAX_STEPS = 100_000
+MAX_SIZE = 100  # n + m
+MAX_ENTRIES = 20_000_000  # N (n + m)^2, which memory and time per iteration follow
+
+HOW_TO_WRITE = (
+    "Write it for one state with `import autograd.numpy as np`: build results with"
+    " np.array([...]), not numpy.array or by assigning into zeros; use A @ x, not A.dot(x);"
+    " np.sin, not math.sin; np.where, not if; and u[0] for a single control."
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Task:
+    """A transition from `x0` to the equilibrium `goal` in `steps` samples of `dt` seconds.
+
+    cost(x, u), final_cost(x): c_k and c_N of (3), summed as they are.
+    u_bounds, x_bounds: (low, high), each a scalar or one value per entry; None or inf for none.
+    angles: the entries of x, in radians, for which a whole turn gives the same pose.
+    controls: m, where neither `u_bounds` nor `u_goal` tells; otherwise 1.
+    u_goal: the control that holds the goal, u_e of (5); 0 by default.
+    tolerance: how near to the goal each entry must end. By default the state's cost must fall
+        to 1% of its peak, which suits any units.
+    """
+
+    x0: Any
+    goal: Any
+    dt: float
+    steps: int
+    cost: Function
+    final_cost: Function
+    u_bounds: Any = None
+    x_bounds: Any = None
+    angles: Any = ()
+    controls: Any = None
+    u_goal: Any = None
+    tolerance: Any = None
+
+    def __post_init__(self) -> None:
+        x0 = vector("x0", self.x0)
+        n, m = len(x0), self._count_controls()
+        steps = whole("steps", self.steps, 1)
+        if steps > MAX_STEPS or n + m > MAX_SIZE or steps * (n + m) ** 2 > MAX_ENTRIES:
+            raise ValueError(
+                f"{steps} steps with {n} states and {m} controls are past the limit: {MAX_STEPS}"
+                f" steps, {MAX_SIZE} states and controls, steps * (n + m)^2 <= {MAX_ENTRIES}"
+            )
+        goal, angles = vector("goal", self.goal, n), indices("angles", self.angles, n)
+        x_low, x_high = _bounds("x_bounds", self.x_bounds, n)
+        for i in angles:  # the same pose, within half a turn of the goal
+            if abs(x0[i] - goal[i]) > np.pi + 1e-3 and np.isinf(x_high[i] - x_low[i]):
+                x0[i] -= 2 * np.pi * np.round((x0[i] - goal[i]) / (2 * np.pi) * (1 - 1e-9))
+        if np.any((x0 < x_low) | (x0 > x_high)):
+            raise ValueError(f"x0 = {x0} lies outside x_bounds, {x_low} to {x_high}")
+        tidy = {
+            "x0": x0,
+            "goal": goal,
+            "dt": positive("dt", self.dt),
+            "steps": steps,
+            "u_bounds": _bounds("u_bounds", self.u_bounds, m),
+            "x_bounds": (x_low, x_high),
+            "angles": angles,
+            "controls": m,
+            "u_goal": vector("u_goal", 0 if self.u_goal is None else self.u_goal, m),
+        }
+        if self.tolerance is not None:
+            tidy["tolerance"] = vector("tolerance", self.tolerance, n, finite=False)
+        for name, value in tidy.items():
+            object.__setattr__(self, name, value)
+
+    def _count_controls(self) -> int:
+        if self.controls is not None:
+            return whole("controls", self.controls, 1)
+        bounds = self.u_bounds if np.iterable(self.u_bounds) else ()
+        return max(np.size(hint) for hint in (self.u_goal, *bounds))
+
+    def inside(self, x: Array) -> bool:
+        """Whether the state, or every row of states, is finite and within `x_bounds`."""
+        return bool(np.all(np.isfinite(x) & (x >= self.x_bounds[0]) & (x <= self.x_bounds[1])))
+
+
+def wrap(difference: Array, angles: Any) -> Array:
+    """Bring the angles in a difference of states, or in rows of them, within half a turn."""
+    difference = np.array(difference, dtype=float)
+    for i in angles:
+        difference[..., i] = (difference[..., i] + np.pi) % (2 * np.pi) - np.pi
+    return difference
+
+
+# ---- Checks of arguments
+
+
+def vector(name: str, value: Any, size: int | None = None, finite: bool = True) -> Array:
+    """Return `value` as a new float vector; a scalar stands for all `size` entries."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, not {value!r}") from error
+    if array.ndim == 0:
+        array = np.full(size or 1, array)
+    if array.ndim != 1 or array.size == 0 or array.size != (size or array.size):
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape ({size or 'n'},)")
+    if np.any(~np.isfinite(array) if finite else np.isnan(array)):
+        raise ValueError(f"{name} must be finite, but is {array}")
+    return array
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if not (np.isscalar(value) and np.isreal(value) and value >= least and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)  # type: ignore[arg-type]
+
+
+def positive(name: str, value: Any) -> float:
+    (number,) = vector(name, value, 1)
+    if number <= 0:
+        raise ValueError(f"{name} must be positive, not {value!r}")
+    return float(number)
+
+
+def indices(name: str, value: Any, size: int) -> tuple[int, ...]:
+    entries = np.ravel(() if value is None else value)
+    if entries.dtype == bool or not all(i in range(size) for i in entries):
+        raise ValueError(f"{name} must list entries from 0 to {size - 1}, not {value!r}")
+    return tuple(sorted({int(i) for i in entries}))
+
+
+def _bounds(name: str, bounds: Any, size: int) -> tuple[Array, Array]:
+    bounds = (None, None) if bounds is None else bounds
+    if not np.iterable(bounds) or len(bounds) != 2:
+        raise ValueError(f"{name} must be a pair (low, high), not {bounds!r}")
+    low, high = (
+        vector(name, np.where(np.equal(side, None), none, side), size, finite=False)  # type: ignore[call-overload]
+        for side, none in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if np.any(low > high):
+        raise ValueError(f"{name} must be (low, high), but {low} exceeds {high}")
+    return low, high
+
+
+# ---- A user's functions and their derivatives
+
+
+def checked(name: str, fun: Function, size: int, *example: Array) -> tuple[Function, Function]:
+    """Check a user's function at a generic point, and return it in two forms.
+
+    The first gives a vector of `size` entries, however the user returned them. The second takes
+    rows of z, all arguments joined, and gives the values and their Jacobians.
+    """
+    ends = np.cumsum([len(a) for a in example]).tolist()
+
+    def tidy(*args: Array) -> Array:
+        value = fun(*args)
+        value = anp.array(value) if isinstance(value, list | tuple) else value
+        return value if anp.shape(value) == (size,) else anp.reshape(value, (size,))
+
+    def joined(z: Array) -> Array:
+        return tidy(*(z[a:b] for a, b in zip([0, *ends], ends, strict=False)))
+
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Output seems independent")
+        try:
+            value = np.array(fun(*(a.copy() for a in example)), dtype=float)
+        except Exception as error:
+            shapes = " and ".join(str(a.shape) for a in example)
+            raise ValueError(f"{name} fails on shapes {shapes}: {error}. {HOW_TO_WRITE}") from error
+        if value.size != size or (size > 1 and value.ndim != 1):
+            wanted = f"shape ({size},)" if size > 1 else "one number"
+            raise ValueError(f"{name} returns shape {value.shape}, but must return {wanted}")
+        try:
+            linearize = with_jacobian(joined, np.concatenate(example))
+            _compare_with_differences(joined, linearize, np.concatenate(example))
+        except Exception as error:
+            cause = error.__cause__ or error
+            raise ValueError(f"autograd cannot follow {name}: {cause}. {HOW_TO_WRITE}") from error
+    return tidy, linearize
+
+
+def _compare_with_differences(fun: Function, linearize: Function, z: Array) -> None:
+    """Two points must both disagree: one may sit on a kink by chance."""
+    points = z * np.array([[1.013], [0.979]])
+    steps = 1e-5 * z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
+    values, jacobians = linearize(points)
+    wrong = 0
+    for point, step, value, jacobian in zip(points, steps, values, jacobians, strict=True):
+        error = np.abs((fun(point + step) - fun(point - step)) / 2 - jacobian @ step)
+        allowed = 1e-3 * np.abs(jacobian) @ np.abs(step) + 1e-11 * np.abs(value) + 1e-15
+        wrong += np.any(error > allowed)
+    if wrong == 2:
+        raise ValueError(f"its derivative disagrees with finite differences near {z}")
+
+
+def generic_point(task: Task) -> tuple[Array, Array]:
+    """A state and a control of the task's own scale, with no zeros or symmetry to hide a fault."""
+    rng = np.random.default_rng(0)
+    x = task.x0 + rng.uniform(0.2, 0.4, len(task.x0)) * (task.goal - task.x0)
+    u = np.clip(task.u_goal, *task.u_bounds)
+    x, u = (a + rng.uniform(0.01, 0.03, len(a)) * np.where(a, a, 1.0) for a in (x, u))
+    return x, u
+
+
+def _require_finite(name: str, z: Array, *arrays: Array) -> None:
+    for array in arrays:
+        if not np.isfinite(array).all():
+            k = np.argwhere(~np.isfinite(array))[0, 0]
+            raise FloatingPointError(
+                f"{name} or its derivative is not finite at {z[k]}. Look for a square root, norm or"
+                " division at 0, also in the unused branch of np.where: write u @ u, not norm(u)**2"
+            )
+
+
+class Costs:
+    """A task's costs along whole trajectories x (N + 1, n), u (N, m), and their derivatives."""
+
+    def __init__(self, task: Task) -> None:
+        x, u = generic_point(task)
+        n = len(x)
+        stage, _ = checked("cost(x, u)", task.cost, 1, x, u)
+        final, _ = checked("final_cost(x)", task.final_cost, 1, x)
+        self.task = task
+        self.stage = batched(lambda x, u: stage(x, u)[0], x, u)
+        self.final = batched(lambda x: final(x)[0], x)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Output seems independent")
+            self._stage = with_jacobian(grad(lambda z: stage(z[:n], z[n:])[0]), np.append(x, u))
+            self._final = with_jacobian(grad(lambda x: final(x)[0]), x)
+
+    def total(self, x: Array, u: Array) -> float:
+        """J of (3); infinite for a trajectory that has blown up."""
+        J = float(self.stage(x[:-1], u).sum() + self.final(x[-1]))
+        return J if np.isfinite(J) and np.isfinite(x).all() else np.inf
+
+    def expand(self, x: Array, u: Array) -> tuple[Array, Array, Array, Array]:
+        """(21): the gradients c (N, n + m) and Hessians C of each stage, then those of c_N."""
+        z = np.hstack([x[:-1], u])
+        (c, C), (c_N, C_N) = self._stage(z), self._final(x[-1:])
+        _require_finite("cost(x, u)", z, c, C)
+        _require_finite("final_cost(x)", x[-1:], c_N, C_N)
+        return c, _convex(C), c_N[0], _convex(C_N)[0]
+
+    def at_goal(self, x: Array) -> bool:
+        """Whether the trajectory x ends at the goal, by the task's `tolerance`."""
+        task = self.task
+        error = wrap(x - task.goal, task.angles)
+        if task.tolerance is not None:
+            return bool(np.all(np.abs(error[-1]) <= task.tolerance))
+        x = task.goal + np.vstack([error, 0 * task.goal])
+        costs = (self.stage(x, np.clip(task.u_goal, *task.u_bounds)), self.final(x))
+        return all(abs(c[-2] - c[-1]) <= 0.01 * np.abs(c - c[-1]).max() for c in costs)
+
+
+def _convex(C: Array) -> Array:
+    """Drop negative curvature from each Hessian, so that every step leads downhill."""
+    distinct = C[:1] if np.all(C == C[0]) else C  # a quadratic cost has one Hessian
+    size = np.sqrt(np.abs(np.einsum("kii->ki", distinct)))
+    size = np.where(size > 0, size, 1.0)
+    scale = size[:, :, None] * size[:, None, :]  # so that the units do not matter
+    values, vectors = np.linalg.eigh(distinct / scale)
+    negative = (vectors * np.minimum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
+    return np.broadcast_to(distinct - negative * scale, C.shape)
+
+
+class Problem:
+    """(4): a task together with its dynamics `f`, checked and ready for a planner."""
+
+    def __init__(self, f: Function, task: Task) -> None:
+        x, u = generic_point(task)
+        if not np.isclose(getattr(f, "dt", task.dt), task.dt):
+            raise ValueError(f"the dynamics step by {f.dt} s, but task.dt is {task.dt} s")  # type: ignore[attr-defined]
+        self._f, self._linearize = checked("the dynamics f(x, u)", f, len(x), x, u)
+        self.task, self.costs, self.step = task, Costs(task), batched(self._f, x, u)
+
+    def linearize(self, x: Array, u: Array) -> tuple[Array, Array]:
+        """(19): the successors (N, n) of rows x, u, and F = [A B] (N, n, n + m) at each."""
+        z = np.hstack([x, u])
+        successors, F = self._linearize(z)
+        _require_finite("the dynamics f(x, u)", z, successors, F)
+        return successors, np.ascontiguousarray(F)
+
+    def curvature(self, z: Array, weights: Array) -> Array:
+        """The Hessians (N, n + m, n + m) of weights_k' f at each row of z; 0 where there is none."""
+        return np.nan_to_num(self._curvature(z, weights)[1], posinf=0, neginf=0)
+
+    @cached_property
+    def _curvature(self) -> Function:
+        x, u = generic_point(self.task)
+        n = len(x)
+        return with_jacobian(grad(lambda z, w: w @ self._f(z[:n], z[n:])), np.append(x, u), x)
