@@ -1,0 +1,254 @@
+"""Judge a policy by what it costs, against trajectories that are optimised one start at a time.
+
+Both sides are values of Lutter and Peters (1) with (6): J = integral of exp(-lambda t) r(q, v) dt
+over all t >= 0. Neither uses the Euler-Lagrange equation, so they can tell when its loss misleads.
+
+A point x = (q, z) joins the n coordinates q and the extra inputs z, which stay constant.
+"""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from autograd import grad
+from numpy.polynomial import legendre
+from numpy.random import Generator
+
+from batching import Array, Function, batched, with_jacobian
+from tasks import checked
+
+
+class Objective:
+    """A user's cost(q, v) or cost(q, v, z), checked on the box from `low` to `high` of points x.
+
+    cost(q, v, z): r for one point.  rows(x, v): r for rows of them.
+    rates (n,): roughly how fast each coordinate is worth moving, in half-widths of the box per
+        second. Times are measured by it, so that the units of q and of the cost do not matter.
+    """
+
+    def __init__(self, cost: Function, low: Array, high: Array, n: int, discount: float) -> None:
+        self.low, self.high, self.n, self.discount = low, high, n, discount
+        self.half = (high - low)[:n] / 2
+        rng = np.random.default_rng(0)
+        x = rng.uniform(low, high, (512, len(low)))
+        q, z, v = x[0, :n], x[0, n:], discount * self.half * rng.uniform(0.2, 0.4, n)
+        name, example = ("cost(q, v, z)", (q, v, z)) if len(z) else ("cost(q, v)", (q, v))
+        tidy, _ = checked(name, cost, 1, *example)
+
+        def r(q: Array, v: Array, z: Array) -> Array:
+            return tidy(*(q, v, z)[: len(example)])[0]
+
+        self.cost, self.rows = r, batched(lambda x, v: r(x[:n], v, x[n:]), x[0], v)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.filterwarnings("ignore", "Output seems independent")
+            slope = grad(lambda y, z: r(y[:n], y[n:], z))
+            self._derivatives = with_jacobian(slope, np.append(q, v), z)
+            self._require_convex(name, x, discount * self.half * rng.normal(size=(len(x), n)))
+            self.rates = self._balance(x)
+            self._require_convex(name, x, self.rates * self.half * rng.uniform(-1, 1, (len(x), n)))
+
+    def derivatives(self, q: Array, v: Array, z: Array) -> tuple[Array, Array]:
+        """The gradients (N, 2n) and Hessians (N, 2n, 2n) of r over (q, v), at N rows."""
+        return self._derivatives(np.hstack([q, v]), z)
+
+    def _require_convex(self, name: str, x: Array, v: Array) -> None:
+        """Legendre's condition. Without it, chattering between velocities beats any policy."""
+        n = self.n
+        _, hessian = self.derivatives(x[:, :n], v, x[:, n:])
+        finite = np.isfinite(self.rows(x, v) + hessian.sum(axis=(1, 2)))
+        if not finite.all():
+            i = finite.argmin()
+            raise ValueError(f"{name} or a derivative is not finite at {x[i]}, v = {v[i]}")
+        size = np.sqrt(np.abs(np.einsum("kii->ki", hessian)[:, n:])) + 1e-150
+        least = np.linalg.eigvalsh(hessian[:, n:, n:] / size[:, None] / size[..., None])[:, 0]
+        if least.min() < -1e-6 or np.median(least) < 1e-9:
+            i = least.argmin()
+            raise ValueError(
+                f"{name} must be strictly convex in v, but is not at {x[i]}, v = {v[i]}."
+                " It is a cost, not a reward: add a term such as v @ v"
+            )
+
+    def _balance(self, x: Array) -> Array:
+        """The rates at which the cost of moving equals the spread of the cost of resting."""
+        resting = self.rows(x, np.zeros(self.n))
+        candidates, rates = self.discount * 1.5 ** np.arange(-5, 40), []
+        for step in np.diag(self.half):
+            v = candidates[:, None] * step
+            moving = np.array([self.rows(x, u) + self.rows(x, -u) for u in v]) / 2 - resting
+            rates.append(candidates[np.sum(moving.mean(axis=1)[:-1] < resting.std())])
+        return np.array(rates)
+
+
+# ---- What a policy costs
+
+
+def rollout_costs(
+    objective: Objective, policy: Function, starts: Array, tol: float = 1e-7
+) -> Array:
+    """J of following policy(x) from each row of `starts`, by (2), to a relative tolerance."""
+    from scipy.integrate import RK45  # slow to import, and not needed to use a saved policy
+
+    n, half, lam = objective.n, objective.half, objective.discount
+    x, rate = starts.copy(), objective.rates.min()
+    unit = np.ptp(objective.rows(x, np.outer(np.arange(len(x)) % 2, rate * half))) / (lam + rate)
+    offset = objective.rows(x, policy(x)).min()  # keeps a constant in r out of the tolerance
+
+    def flow(t: float, y: Array) -> Array:
+        x[:, :n] = starts[:, :n] + half * y.reshape(-1, n + 1)[:, :n]
+        v = policy(x)
+        saved = np.exp(-lam * t) * (objective.rows(x, v) - offset)
+        return np.column_stack([v / half, saved / (unit or 1.0)]).ravel()
+
+    with np.errstate(all="ignore"):
+        solver = RK45(flow, 0, np.zeros(len(x) * (n + 1)), 16 / lam, rtol=tol, atol=tol)
+        for _ in range(5000):
+            solver.step()
+            speed = np.abs(solver.f.reshape(-1, n + 1)[:, :n]).max() * np.exp(-lam * solver.t)
+            if solver.status != "running" or not 10 * tol * rate < speed < 1e6 * (lam + rate):
+                break  # at rest, or running away
+        tail = flow(solver.t, solver.y) / lam  # as if the cost stayed as it is
+    J = (solver.y + tail)[n :: n + 1] * (unit or 1.0) + offset / lam
+    return np.where(np.isfinite(J), J, np.inf)
+
+
+def look_ahead(objective: Objective, policy: Function, x: Array, v: Array, dt: float) -> Array:
+    """Which of the velocities v (options, N, n) is best to hold for dt, and then follow the policy?
+
+    Returns (N, n): for each row of x the first option, unless another is clearly cheaper.
+    """
+    options, N, n = v.shape
+    x, v = np.tile(x, (options, 1)), v.reshape(-1, n)
+    move, kept = np.pad(v * dt, [(0, 0), (0, x.shape[1] - n)]), np.exp(-objective.discount * dt)
+    now = objective.rows(x + move / 2, v) * (1 - kept) / objective.discount
+    J = (now + kept * rollout_costs(objective, policy, x + move, 1e-4)).reshape(options, N)
+    J[0] -= 3e-3 * J[0].std()
+    return v.reshape(options, N, n)[J.argmin(axis=0), np.arange(N)]
+
+
+# ---- What the best trajectory costs
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """The best trajectory found from each of S starts, at T times."""
+
+    starts: Array  # (S, n + extra inputs)
+    t: Array  # (T,)
+    q: Array  # (S, T, n)
+    v: Array  # (S, T, n)
+    costs: Array  # (S,): J
+    floor: float  # J if r were always at its lowest value on these paths
+
+    def gap(self, costs: Array) -> float:
+        """By what share `costs` exceed these on average. A constant in r does not change it."""
+        excess, best = np.mean(costs - self.costs), np.mean(self.costs) - self.floor
+        return float(excess / max(best, 1e-9 * abs(self.floor), 1e-12))
+
+
+def best_paths(
+    objective: Objective, starts: Array, rng: Generator, guesses: int = 4, terms: int = 20
+) -> Paths:
+    """Direct optimisation of (1) from each row of `starts`, with two rounds of `guesses` each.
+
+    First a path stays, heads for the cheapest place, or for random ones, by random detours.
+    Then it tries the routes that the nearest starts found.
+    """
+    n, low, high, each = objective.n, objective.low, objective.high, np.arange(len(starts))
+    optimiser = PathOptimiser(objective, terms)
+    ends = np.repeat(starts[:, None], 64 + guesses, axis=1)
+    ends[:, 1:, :n] = rng.uniform(low[:n], high[:n], ends[:, 1:, :n].shape)
+    resting = objective.rows(ends.reshape(-1, len(low)), np.zeros(n)).reshape(len(starts), -1)
+    ends[:, 1] = ends[each, resting.argmin(axis=1)]
+    way = (ends[:, :guesses] - starts[:, None])[..., :n]
+    size = np.abs(way / objective.half).max(axis=2, keepdims=True) * objective.half
+    _, c = optimiser.best_of(starts, optimiser.guess(way, size * rng.normal(size=way.shape)))
+    apart = starts - starts[:, None]
+    near = np.argsort(((apart / (high - low)) ** 2).sum(axis=2), axis=1)[:, :guesses]
+    return optimiser.best_of(starts, c[near] + optimiser.guess(apart[each[:, None], near, :n]))[0]
+
+
+class PathOptimiser:
+    """Optimises many paths at once, each q(t) = q_0 + sum of c_k times K <= `terms` polynomials.
+
+    The planners take one start at a time and a finite horizon; a check needs hundreds, for ever.
+    """
+
+    def __init__(self, objective: Objective, terms: int) -> None:
+        rate = objective.discount + np.exp(np.log(objective.rates).mean())
+        tau = 2 / rate * (rate / objective.discount) ** 0.3  # between moving and discounting
+        self.objective = objective
+        self.t, self.weights, self.basis = _basis(tau, objective.discount, terms)
+        self.pairs = np.einsum("t,tak,tbl->tabkl", self.weights, self.basis, self.basis)
+        root, decay = np.sqrt(self.weights)[:, None], np.exp(-rate * self.t)
+        shapes = np.column_stack([1 - decay, decay * (1 - decay)])
+        self.shapes = np.linalg.lstsq(root * self.basis[:, 0], root * shapes, 1e-3)[0]
+
+    def guess(self, way: Array, detour: Array | float = 0.0) -> Array:
+        """The coefficients (..., K, n) of paths that move by `way` (..., n) and settle."""
+        return self.shapes @ np.stack(np.broadcast_arrays(way, detour), axis=-2)
+
+    def best_of(self, starts: Array, c: Array) -> tuple[Paths, Array]:
+        """From G guesses c (S, G, K, n) for each start: the best paths, and their coefficients."""
+        (S, G, K, n), discount = c.shape, self.objective.discount
+        x, c = np.repeat(starts, G, axis=0), c.reshape(-1, K, n).copy()
+        size = max(500_000 // (K * n) ** 2, 1)  # paths at a time: bounds the memory
+        with np.errstate(all="ignore"):
+            J = [self._descend(x[i : i + size], c[i : i + size]) for i in range(0, len(x), size)]
+            c = c[G * np.arange(S) + np.concatenate(J).reshape(S, G).argmin(axis=1)]
+            costs, r, (q, v, _) = self._evaluate(starts, c)
+        early = discount * self.t < 5  # later on, a path hardly affects J and is arbitrary
+        q, v = (a.reshape(S, -1, n)[:, early] for a in (q, v))
+        return Paths(starts, self.t[early], q, v, costs, r[:, early].min() / discount), c
+
+    def _evaluate(self, x: Array, c: Array) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+        """J (S,), r (S, T), and q, v and z as S T rows."""
+        n, T = self.objective.n, len(self.t)
+        q = (x[:, None, :n] + self.basis[:, 0] @ c).reshape(-1, n)
+        v, z = (self.basis[:, 1] @ c).reshape(-1, n), np.repeat(x[:, n:], T, axis=0)
+        r = self.objective.rows(np.hstack([q, z]), v).reshape(-1, T)
+        return np.nan_to_num(r @ self.weights, nan=np.inf), r, (q, v, z)
+
+    def _descend(self, x: Array, c: Array) -> Array:
+        """Improve c (S, K, n) in place by damped Newton steps, and return J (S,)."""
+        (S, K, n), T = c.shape, len(self.t)
+        weighted = (self.weights[:, None, None] * self.basis).reshape(-1, K).T
+        costs, damping, busy = np.empty(S), np.full(S, 0.1), np.arange(S)
+        for _ in range(60):
+            J, r, points = self._evaluate(x[busy], c[busy])
+            g, H = (np.nan_to_num(d) for d in self.objective.derivatives(*points))
+            g = (weighted @ g.reshape(-1, 2 * T, n)).reshape(-1, K * n, 1)
+            H = np.tensordot(H.reshape(-1, T, 2, n, 2, n), self.pairs, ([1, 2, 4], [0, 1, 2]))
+            H = H.transpose(0, 3, 1, 4, 2).reshape(-1, K * n, K * n)
+            size = np.abs(np.einsum("sii->si", H)).reshape(-1, K, n).mean(axis=1) + 1e-100
+            H = H + np.eye(K * n) * np.tile(damping[busy, None] * size, K)[:, None]
+            step = -np.linalg.solve(H, g)
+            new = c[busy] + step.reshape(-1, K, n)
+            costs[busy] = np.minimum(self._evaluate(x[busy], new)[0], J)
+            better = costs[busy] < J
+            c[busy[better]] = new[better]
+            promise = np.abs((g * step).sum(axis=(1, 2))) * (1 + damping[busy])
+            damping[busy] *= np.where(better, 0.2, 5)
+            unfinished = promise > 1e-8 * (J - r.min(axis=1) / self.objective.discount)
+            busy = busy[unfinished & (damping[busy] < 1e6)]
+            if not len(busy):
+                break
+        return costs
+
+
+def _basis(tau: float, discount: float, terms: int) -> tuple[Array, Array, Array]:
+    """Times (T,), their weights in J, and each polynomial's value and rate there (T, 2, terms).
+
+    t = tau (1 + s) / (1 - s) maps all of time to -1 < s < 1, where Gauss quadrature applies.
+    """
+    s, weights = legendre.leggauss(4 * terms)
+    t, dt_ds = tau * (1 + s) / (1 - s), 2 * tau / (1 - s) ** 2
+    weights = weights * dt_ds * np.exp(-discount * t)  # (6)
+    weights /= discount * weights.sum()  # exact for a constant
+    polynomials = np.eye(terms + 1)[:, 1:]
+    value = legendre.legval(s, polynomials).T - legendre.legval(-1, polynomials)
+    rate = legendre.legval(s, legendre.legder(polynomials)).T / dt_ds[:, None]
+    # Made orthonormal, so that one damping factor suits them all.
+    sizes, mix = np.linalg.eigh(weights * value.T @ value + tau**2 * weights * rate.T @ rate)
+    usable, matters = sizes > 1e-10 * sizes[-1], discount * t < 25
+    basis = np.stack([value, rate], axis=1) @ (mix[:, usable] / np.sqrt(sizes[usable] / tau))
+    return t[matters], weights[matters], basis[matters]

@@ -1,0 +1,157 @@
+"""Figures for the experiments in policy_demos.py, sized for a lecture slide."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.animation import FuncAnimation, PillowWriter
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from policy_demos import Demo
+
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"  # safe for colour blindness
+COLOURS = {"policy": BLUE, "tracker": ORANGE, "replanning": GREEN}
+TITLES = {"policy": "Learned policy", "tracker": "One plan, tracked", "replanning": "Replanning"}
+STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def draw(name: str, demo: Demo, out: Path) -> list[Path]:
+    """Write the figures of the experiment `name` into the folder `out`, and return their paths."""
+    pictures: dict[str, dict[str, Any]] = {
+        "lqr": {"lqr.png": _lqr},
+        "navigate": {"flow.png": _two_goals, "noise.png": _noise},
+        "obstacle": {"obstacle.png": _obstacle},
+        "arm": {"arm.png": _arm, "arm.gif": _arm_animation},
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    with rc_context(STYLE):
+        for file, make in pictures[name].items():
+            picture = make(demo)
+            if isinstance(picture, Figure):
+                picture.savefig(out / file, dpi=120)
+            else:
+                picture.save(out / file, PillowWriter(fps=7), dpi=60)
+    return [out / file for file in pictures[name]]
+
+
+def _figure(columns: int, width: float, height: float) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots(1, columns)
+
+
+def _lqr(demo: Demo) -> Figure:
+    d, (figure, (gain, loss, plain)) = demo.data, _figure(3, 15, 5.2)
+    gain.axline((0, 0), slope=1, color="0.6")
+    gain.plot(d["K"].ravel(), d["learned"].ravel(), "o", color=BLUE, ms=10)
+    gain.set(xlabel="entry of the Riccati gain $K$", ylabel="entry of the learned gain")
+    gain.set_title(f"3 dimensions: error {demo.summary['policy_error']:.3%}")
+    loss.plot(d["gains"], d["loss"], color="0.2", lw=2)
+    loss.set(xlabel="gain $k$ of $v = -kq$", ylabel="loss (11)", title="$q^2 + v^2$: two minima")
+    for root, colour, label in zip(d["roots"], (RED, BLUE), ("runs away", "optimal"), strict=True):
+        loss.plot(root, 0, "o", color=colour, ms=12, label=f"$k$ = {root:.2f}: {label}")
+        plain.axline((0, 0), slope=-root, color=colour, lw=10, alpha=0.2, label=label)
+    for v, right in zip(d["plain"], d["right"], strict=True):
+        plain.plot(d["q"], v, color=BLUE if right else RED)
+    plain.set(xlabel="position $q$", ylabel="learned velocity $v$")
+    plain.set_title(f"(11) as printed: {sum(d['right'])} of {len(d['right'])} starts end right")
+    loss.legend(loc="upper center", frameon=False)
+    plain.legend(loc="upper center", frameon=False)
+    return figure
+
+
+def _landscape(ax: Axes, d: dict[str, Any]) -> Any:
+    x, y = d["q"].transpose(2, 0, 1)
+    shading = ax.contourf(x, y, d["cost"], 14, cmap="Greys", alpha=0.55)
+    ax.plot(*d["goals"].T, "*", color="gold", mec="black", ms=22, zorder=5, label="goal")
+    ax.set(xlim=(-2, 2), ylim=(-2, 2), aspect="equal", xlabel="$q_1$", ylabel="$q_2$")
+    ax.set(xticks=range(-2, 3), yticks=range(-2, 3))
+    return shading
+
+
+def _flow(ax: Axes, d: dict[str, Any]) -> Any:
+    (x, y), (vx, vy) = d["q"].transpose(2, 1, 0), d["v"].transpose(2, 1, 0)
+    ax.streamplot(x, y, vx, vy, color=BLUE, density=0.9, linewidth=1.2)
+    ax.plot(*d["ridge"].T, ".", color=RED, ms=5, zorder=4, label="ridge: paths part here")
+    ax.set_title("The policy's flow")
+    return _landscape(ax, d)
+
+
+def _two_goals(demo: Demo) -> Figure:
+    figure, ax = _figure(1, 8, 7.2)
+    figure.colorbar(_flow(ax, demo.data), label="cost of staying, $r(q, 0)$")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def _noise(demo: Demo) -> Figure:
+    summary, (figure, axes) = demo.summary, _figure(3, 15, 6.2)
+    for ax, (name, run) in zip(axes, demo.data["runs"].items(), strict=True):
+        _landscape(ax, demo.data)
+        ax.plot(*run.q[:100, :6].transpose(2, 0, 1), color=COLOURS[name], lw=0.9, alpha=0.8)
+        ax.plot(*run.q[-1].T, ".", color=COLOURS[name], ms=5, mec="black", mew=0.3)
+        ax.plot(*run.q[0, 0], "o", color="white", mec="black", ms=11)
+        cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
+        ax.set_title(f"{TITLES[name]}\nmean cost {cost:.3f},  {ms:.2g} ms a step")
+    figure.suptitle(
+        f"The same noise, $\\sigma$ = {summary['noise']:g}, from the white start."
+        " Lines: a few runs. Dots: where all runs end."
+    )
+    return figure
+
+
+def _obstacle(demo: Demo) -> Figure:
+    d, (figure, (flow, paths)) = demo.data, _figure(2, 13.5, 6.8)
+    _flow(flow, d)
+    figure.colorbar(_landscape(paths, d), label="cost of staying, $r(q, 0)$")
+    followed = paths.plot(*d["followed"].transpose(2, 0, 1), color=BLUE, lw=4)
+    best = paths.plot(*d["best"].transpose(2, 1, 0), "--", color=ORANGE, lw=1.8)
+    paths.plot(*d["followed"][0].T, "o", color="white", mec="black", ms=8)
+    paths.set_title(f"Against direct optimisation: {demo.summary['mean_gap']:+.3%}")
+    handles, labels = flow.get_legend_handles_labels()
+    handles, labels = [*handles, followed[0], best[0]], [*labels, "policy", "optimised trajectory"]
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _scene(ax: Axes, d: dict[str, Any]) -> Any:
+    """Draw both arms and the target, and return a function that shows them at step k."""
+    ax.plot(*d["target"].T, ":", color="0.5")
+    ax.set(xlim=(-0.3, 1.9), ylim=(-1.2, 0.7), aspect="equal", xlabel="x", ylabel="y")
+    widths = {"policy": 9, "replanning": 3}
+    arms = {
+        name: ax.plot([], [], "o-", color=COLOURS[name], lw=lw, ms=lw + 4, label=TITLES[name])[0]
+        for name, lw in widths.items()
+    }
+    (trace,) = ax.plot([], [], color=BLUE, lw=1)
+    (target,) = ax.plot([], [], "*", color="gold", mec="black", ms=22, label="Target")
+    ax.legend(loc="upper left", frameon=False, fontsize=12)
+
+    def show(k: int) -> Any:
+        for name, line in arms.items():
+            line.set_data(*np.vstack([[0, 0], d["poses"][name][k]]).T)
+        trace.set_data(*d["poses"]["policy"][: k + 1, 1].T)
+        target.set_data(*d["target"][k, :, None])
+        ax.set_title(f"A moving target, t = {d['t'][k]:.1f} s")
+
+    return show
+
+
+def _arm(demo: Demo) -> Figure:
+    d, summary, (figure, (scene, miss)) = demo.data, demo.summary, _figure(2, 13.5, 5.8)
+    _scene(scene, d)(-1)
+    for (name, distance), lw in zip(d["misses"].items(), (6, 2), strict=True):
+        cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
+        label = f"{TITLES[name]}: cost {cost:.4f}, {ms:.2g} ms a step"
+        miss.plot(d["t"], distance, color=COLOURS[name], lw=lw, label=label)
+    miss.set(xlabel="time (s)", ylabel="distance from hand to target", ylim=(0, None))
+    miss.set_title("Neither knows where the target goes next")
+    miss.legend(frameon=False)
+    return figure
+
+
+def _arm_animation(demo: Demo) -> FuncAnimation:
+    figure = Figure(figsize=(7.5, 6.6))  # a fixed layout: solving one for each frame is slow
+    steps = range(0, len(demo.data["t"]), 3)
+    return FuncAnimation(figure, _scene(figure.subplots(), demo.data), steps)
