@@ -78,14 +78,18 @@ class LeastSquares:
         steps: int,
         decay: Callable[[Array, float], Array | float] = lambda weights, loss: 0.0,
         tolerance: float = 1e-3,
+        enough: float = 0.0,
     ) -> Array:
         """Take up to `steps` steps, and stop once three in a row gain less than `tolerance`.
 
         decay(weights, loss) gives the factor of each weight's square in the next step's objective.
+        A loss below `enough` needs no further step.
         """
         with np.errstate(all="ignore"):
             loss, slow = self.loss(weights, data), 0
             for _ in range(steps):
+                if loss < enough:
+                    break
                 factor = decay(weights, loss)
                 before = loss + np.sum(factor * weights**2)
                 H, g = self.normal_equations(weights, data)
