@@ -214,7 +214,7 @@ OPERATORS = {  # on single numbers these are ten times faster than their ufuncs
 def _single_rule(call: Call) -> Rule:
     if call.fun in ACCUMULATE and not all(isinstance(a, Call) for a in call.args[1:]):
         return (lambda _, a, b: _constant(b) + (0.0 if a is None else a)), call.args
-    fun = OPERATORS.get(call.fun, call.fun.fun)
+    fun: Any = OPERATORS.get(call.fun, call.fun.fun)
     return partial(fun, **call.kwargs) if call.kwargs else fun, call.args
 
 
@@ -277,7 +277,8 @@ def _add_at(owned: bool, total: Array, part: tuple[Any, Array]) -> Array:
         total[index] += term
     else:  # such an index may name an entry twice
         parts = index if isinstance(index, tuple) else (index,)
-        np.add.at(total, (*parts, slice(None), slice(None)), term)
+        where: Any = (*parts, slice(None), slice(None))
+        np.add.at(total, where, term)
     return total
 
 
