@@ -26,7 +26,7 @@ from numpy.random import Generator
 import mlp
 import storage
 from batching import Array, Function, batched
-from policy_check import Objective, Paths, best_paths, look_ahead, rollout_costs
+from policy_check import Objective, Paths, look_ahead, rollout_costs, survey
 from tasks import positive, vector, whole
 
 MAX_COORDINATES = 10
@@ -133,10 +133,7 @@ def deep_oc(
     if noise < 0 or (noise and paper):
         raise ValueError(f"noise must be at least 0, and 0 with paper=True, but is {noise}")
     objective = Objective(cost, low, high, n, positive("discount", discount))
-    # Half of the starts are corners, from which paths are most likely to leave the box.
-    starts = rng.uniform(low, high, (32, len(low)))
-    starts[::2] = np.where(starts[::2] < (low + high) / 2, low, high)
-    paths = best_paths(objective, starts, rng)
+    paths = survey(objective, rng)
     tries: list[Policy] = []
     for width, samples in EFFORTS:
         policy = _untrained(objective, paths, width, noise, paper, rng)
@@ -146,8 +143,8 @@ def deep_oc(
             *_, policy = islice(stages, None if paper else 15)
         else:
             policy = _select(objective, stages, paths.floor, rng)
-        gap = paths.gap(rollout_costs(objective, policy.rows, starts))
-        say(f"self-check: {gap:+.4%} against direct optimisation from {len(starts)} starts")
+        gap = paths.gap(rollout_costs(objective, policy.rows, paths.starts))
+        say(f"self-check: {gap:+.4%} against direct optimisation of single trajectories")
         tries.append(replace(policy, gap=gap))
         if gap < GOOD_GAP or paper or noisy:
             break
@@ -203,11 +200,11 @@ def _train(
         nu = np.maximum(blur * half * policy.speed, noise**2 / 2)
         x = _uniform(policy.low, policy.high, samples, rng)
         data = x, np.full(samples, discount), np.tile(nu, (samples, 1))
-        if trainer.loss(weights, data) > 1e-9:
-            weights = trainer.train(weights, data, steps=5)  # (11)
-            loss = trainer.loss(weights, data)
-            say(f"discount {discount:<8.3g} noise {np.sqrt(2 * nu.max()):<8.3g} loss {loss:.1e}")
-        if discount == objective.discount:
+        final = discount == objective.discount
+        weights = trainer.train(weights, data, steps=5, enough=1e-9 if final else 1e-5)  # (11)
+        loss = trainer.loss(weights, data)
+        say(f"discount {discount:<8.3g} noise {np.sqrt(2 * nu.max()):<8.3g} loss {loss:.1e}")
+        if final:
             yield replace(policy, weights=weights)
 
 
@@ -292,10 +289,10 @@ def _uniform(low: Array, high: Array, count: int, rng: Generator) -> Array:
 
 def _read_box(low: Any, high: Any, extra: Any) -> tuple[Array, Array, int]:
     """The corners of the box of x = (q, z), and n. A scalar stands for all entries of a corner."""
-    if extra is not None and (not np.iterable(extra) or len(extra) != 2):
+    if extra is not None and not (hasattr(extra, "__len__") and len(extra) == 2):
         raise ValueError(f"extra must be a pair (low, high), not {extra!r}")
     boxes = []
-    for name, pair in [("", (low, high)), ("extra's ", extra)][: 1 + (extra is not None)]:
+    for name, pair in [("", (low, high))] + ([] if extra is None else [("extra's ", extra)]):
         size = max(len(vector(f"{name}low", pair[0])), len(vector(f"{name}high", pair[1])))
         a, b = vector(f"{name}low", pair[0], size), vector(f"{name}high", pair[1], size)
         if np.any(a >= b):

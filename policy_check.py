@@ -145,6 +145,17 @@ class Paths:
         return float(excess / max(best, 1e-9 * abs(self.floor), 1e-12))
 
 
+def survey(objective: Objective, rng: Generator) -> Paths:
+    """The best paths from 32 starts. Half are corners, where paths tend to leave the box."""
+    low, high = objective.low, objective.high
+    starts = rng.uniform(low, high, (32, len(low)))
+    starts[::2] = np.where(starts[::2] < (low + high) / 2, low, high)
+    paths = best_paths(objective, starts, rng)
+    if not np.all(np.abs(paths.q - starts[:, None, : objective.n]) < 1e6 * objective.half):
+        raise ValueError("J has no minimum: the cost keeps falling as q runs away from the box")
+    return paths
+
+
 def best_paths(
     objective: Objective, starts: Array, rng: Generator, guesses: int = 4, terms: int = 20
 ) -> Paths:

@@ -78,9 +78,9 @@ def lqr(seed: int, paper: bool, say: Say) -> Demo:
     def cost(q: Array, v: Array) -> Array:
         return q @ q + v @ v
 
-    say("lqr: (11) as printed, on q^2 + v^2 in one dimension, from 8 random starts")
+    say("lqr: (11) as printed, on q^2 + v^2 in one dimension, from 12 seeds")
     q, gains = np.linspace(-1, 1, 41)[:, None], np.linspace(-2, 1.5, 351)
-    plain = [deep_oc(cost, -1, 1, DISCOUNT, seed + i, paper=True) for i in range(8)]
+    plain = [deep_oc(cost, -1, 1, DISCOUNT, seed + i, paper=True) for i in range(12)]
     right = [bool(p.gap < 0.01) for p in plain]
     linear = batched(lambda k, q: residual(cost, lambda q: -k * q, q, DISCOUNT), q[0], q[0])
     data = {
@@ -94,8 +94,8 @@ def lqr(seed: int, paper: bool, say: Say) -> Demo:
         "right": right,
     }
     sentence = (
-        f"The policy differs from the Riccati solution by {error:.3%}. In one dimension, (11) as"
-        f" printed found the optimal policy from {sum(right)} of {len(right)} random starts."
+        f"The policy's relative error against the Riccati solution is {error:.0e}. In one"
+        f" dimension, (11) as printed found the optimum from {sum(right)} of {len(right)} seeds."
     )
     summary = {"policy_error": error, "gain": learned.tolist(), "riccati_gain": K.tolist()}
     return Demo(policy, error < 0.003, sentence, summary | {"as_printed_optimal": right}, data)
@@ -108,19 +108,17 @@ def navigate(seed: int, paper: bool, say: Say, noise: float = 0.5) -> Demo:
     say(f"navigate: training for two goals under noise {noise:g}")
     policy = deep_oc(navigate_cost, *PLANE, DISCOUNT, seed, 0 if paper else noise, paper, say=say)
     objective = Objective(navigate_cost, *PLANE, 2, DISCOUNT)
-    kicks = noise * np.sqrt(DT) * np.random.default_rng(seed).normal(size=(STEPS, 400, 2))
+    kicks = noise * np.sqrt(DT) * np.random.default_rng(seed).normal(size=(STEPS, 300, 2))
     kicks = kicks if noise else kicks[:, :1]
     say(f"navigate: simulating three controllers on the same {kicks.shape[1]} draws of noise")
     others, gain = baselines(objective, kicks)
     controllers = {"policy": lambda k, q: policy(q), **others}
-    runs = {name: simulate(objective, law, START, kicks) for name, law in controllers.items()}
-    costs = {name: float(run.costs.mean()) for name, run in runs.items()}
-    seconds = {
-        name: simulate(objective, law, START, kicks[:, :1]).seconds
-        for name, law in controllers.items()
-    }
+    runs, costs, seconds = {}, {}, {}
     say(f"{'controller':<12}{'mean cost':>10}{'ms a step':>11}")
-    for name in runs:
+    for name, law in controllers.items():
+        runs[name] = simulate(objective, law, START, kicks)
+        costs[name] = float(runs[name].costs.mean())
+        seconds[name] = simulate(objective, law, START, kicks[:, :1]).seconds
         say(f"{name:<12}{costs[name]:>10.3f}{1e3 * seconds[name]:>11.3f}")
     by_ilqr = replan_with_ilqr(objective, START, kicks[:, :1])
     say(

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from policy_demos import Demo
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"  # safe for colour blindness
-COLOURS = {"policy": BLUE, "tracker": ORANGE, "replanning": GREEN}
+COLOURS = {"policy": BLUE, "tracker": GREEN, "replanning": ORANGE}
 TITLES = {"policy": "Learned policy", "tracker": "One plan, tracked", "replanning": "Replanning"}
 STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -46,16 +46,22 @@ def _lqr(demo: Demo) -> Figure:
     gain.axline((0, 0), slope=1, color="0.6")
     gain.plot(d["K"].ravel(), d["learned"].ravel(), "o", color=BLUE, ms=10)
     gain.set(xlabel="entry of the Riccati gain $K$", ylabel="entry of the learned gain")
-    gain.set_title(f"3 dimensions: error {demo.summary['policy_error']:.3%}")
+    gain.set_title(f"3 dimensions\nrelative error {demo.summary['policy_error']:.0e}")
     loss.plot(d["gains"], d["loss"], color="0.2", lw=2)
-    loss.set(xlabel="gain $k$ of $v = -kq$", ylabel="loss (11)", title="$q^2 + v^2$: two minima")
+    loss.set(
+        xlabel="gain $k$ of $v = -kq$",
+        ylabel="loss (11)",
+        title="Cost $q^2 + v^2$\ntwo gains with zero loss",
+    )
     for root, colour, label in zip(d["roots"], (RED, BLUE), ("runs away", "optimal"), strict=True):
         loss.plot(root, 0, "o", color=colour, ms=12, label=f"$k$ = {root:.2f}: {label}")
         plain.axline((0, 0), slope=-root, color=colour, lw=10, alpha=0.2, label=label)
     for v, right in zip(d["plain"], d["right"], strict=True):
         plain.plot(d["q"], v, color=BLUE if right else RED)
     plain.set(xlabel="position $q$", ylabel="learned velocity $v$")
-    plain.set_title(f"(11) as printed: {sum(d['right'])} of {len(d['right'])} starts end right")
+    plain.set_title(
+        f"(11) as printed\n{d['right'].count(False)} of {len(d['right'])} seeds go wrong"
+    )
     loss.legend(loc="upper center", frameon=False)
     plain.legend(loc="upper center", frameon=False)
     return figure
@@ -89,7 +95,7 @@ def _noise(demo: Demo) -> Figure:
     summary, (figure, axes) = demo.summary, _figure(3, 15, 6.2)
     for ax, (name, run) in zip(axes, demo.data["runs"].items(), strict=True):
         _landscape(ax, demo.data)
-        ax.plot(*run.q[:100, :6].transpose(2, 0, 1), color=COLOURS[name], lw=0.9, alpha=0.8)
+        ax.plot(*run.q[:80, :5].transpose(2, 0, 1), color=COLOURS[name], lw=0.9, alpha=0.8)
         ax.plot(*run.q[-1].T, ".", color=COLOURS[name], ms=5, mec="black", mew=0.3)
         ax.plot(*run.q[0, 0], "o", color="white", mec="black", ms=11)
         cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
@@ -108,7 +114,7 @@ def _obstacle(demo: Demo) -> Figure:
     followed = paths.plot(*d["followed"].transpose(2, 0, 1), color=BLUE, lw=4)
     best = paths.plot(*d["best"].transpose(2, 1, 0), "--", color=ORANGE, lw=1.8)
     paths.plot(*d["followed"][0].T, "o", color="white", mec="black", ms=8)
-    paths.set_title(f"Against direct optimisation: {demo.summary['mean_gap']:+.3%}")
+    paths.set_title(f"Mean cost {demo.summary['mean_gap']:+.3%} against the optimum")
     handles, labels = flow.get_legend_handles_labels()
     handles, labels = [*handles, followed[0], best[0]], [*labels, "policy", "optimised trajectory"]
     figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
@@ -119,6 +125,7 @@ def _scene(ax: Axes, d: dict[str, Any]) -> Any:
     """Draw both arms and the target, and return a function that shows them at step k."""
     ax.plot(*d["target"].T, ":", color="0.5")
     ax.set(xlim=(-0.3, 1.9), ylim=(-1.2, 0.7), aspect="equal", xlabel="x", ylabel="y")
+    ax.locator_params(nbins=5)
     widths = {"policy": 9, "replanning": 3}
     arms = {
         name: ax.plot([], [], "o-", color=COLOURS[name], lw=lw, ms=lw + 4, label=TITLES[name])[0]
@@ -140,7 +147,7 @@ def _scene(ax: Axes, d: dict[str, Any]) -> Any:
 
 def _arm(demo: Demo) -> Figure:
     d, summary, (figure, (scene, miss)) = demo.data, demo.summary, _figure(2, 13.5, 5.8)
-    _scene(scene, d)(-1)
+    _scene(scene, d)(len(d["t"]) - 1)
     for (name, distance), lw in zip(d["misses"].items(), (6, 2), strict=True):
         cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
         label = f"{TITLES[name]}: cost {cost:.4f}, {ms:.2g} ms a step"

@@ -1,0 +1,172 @@
+"""Deep Optimal Control on ten seeds, with default settings. Prints Markdown tables.
+
+python benchmarks/policies.py [part ...]     # lqr planar noise arm printed dimension
+"""
+
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+import policy_demos as demos
+from batching import Array, Function
+from deep_oc import MAX_COORDINATES, deep_oc
+from policy_check import Objective, best_paths, rollout_costs
+from policy_demos import DISCOUNT, PLANE, START
+
+SEEDS = range(10)
+WELLS, DEPTHS = np.array([[1.1, 0.6], [-1.0, 0.9], [-0.2, -1.2]]), np.array([2.0, 1.6, 1.3])
+CAMPS = np.array([[1.4, -0.2], [0.1, 1.3], [-1.3, 0.4], [-0.7, -1.2], [0.5, -1.0]])
+
+
+def three_wells(q: Array, v: Array) -> Array:
+    """Gaussian wells of unequal depth, with curved ridges between them."""
+    wells = DEPTHS * anp.exp(-anp.sum((q - WELLS) ** 2, axis=1) / 0.7)
+    return 2 - anp.sum(wells) + 0.1 * q @ q + v @ v
+
+
+def five_goals(q: Array, v: Array) -> Array:
+    """Unequal goals and unequal prices of motion. No default was chosen by looking at this one."""
+    distances = anp.sum((q - CAMPS) ** 2, axis=1) + np.array([0.05, 0.3, 0.15, 0.2, 0.4])
+    return anp.sum(distances**-2) ** -0.5 + 0.4 * v[0] ** 2 + 0.8 * v[1] ** 2
+
+
+def row(*cells: Any) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def span(values: Any, form: str) -> str:
+    return f"{min(values):{form}} to {max(values):{form}}"
+
+
+def missed(met: Sequence[Any]) -> str:
+    return ", ".join(str(seed) for seed in SEEDS if not met[seed]) or "none"
+
+
+def timed(fun: Function, *args: Any, **keywords: Any) -> tuple[Any, float]:
+    before = time.process_time()
+    return fun(*args, **keywords), time.process_time() - before
+
+
+def reference(objective: Objective, starts: Array) -> Array:
+    """Sixteen descents from each start, with finer paths than the self-check uses."""
+    return best_paths(objective, starts, np.random.default_rng(0), guesses=8, terms=28).costs
+
+
+def random_lqr(n: int, seed: int, paper: bool) -> float:
+    """The policy's error for random Q and R, with a discount from 0.05 to 2 by the seed."""
+    A, B = np.random.default_rng([n, seed]).normal(size=(2, n, n))
+    Q, R = (M @ M.T / n + 0.1 * np.eye(n) for M in (A, B))
+    discount = np.geomspace(0.05, 2, len(SEEDS))[seed]
+    return demos.learn_lqr(Q, R, discount, seed, paper, lambda line: None)[2]
+
+
+def lqr() -> None:
+    table("n", "Largest policy error (target 3e-03)", "CPU s", "Seeds that miss")
+    for n in range(1, 7):
+        errors, seconds = np.transpose([timed(random_lqr, n, seed, False) for seed in SEEDS])
+        row(n, f"{errors.max():.0e}", span(seconds, ".1f"), missed(errors < 0.003))
+
+
+def planar() -> None:
+    table("Task", "Best mean cost", "Mean gap", "Worst gap", "Targets", "CPU s", "Seeds that miss")
+    starts, error = demos.grid(20), 0.0
+    for name, cost, targets in [
+        ("navigate", demos.navigate_cost, (1e-4, 1e-3)),
+        ("obstacle", demos.obstacle_cost, (3e-3, 2e-2)),
+        ("three_wells", three_wells, (1e-3, 1e-2)),
+        ("five_goals", five_goals, (1e-3, 1e-2)),
+    ]:
+        objective = Objective(cost, *PLANE, 2, DISCOUNT)
+        best = reference(objective, starts)
+        policies, seconds = zip(*(timed(deep_oc, cost, *PLANE, seed=s) for s in SEEDS), strict=True)
+        J = np.array([rollout_costs(objective, p.rows, starts, 1e-8) for p in policies])
+        finer = rollout_costs(objective, policies[0].rows, starts, 1e-10)
+        error = max(error, np.abs(J[0] / finer - 1)[best > 0.1].max())
+        gaps = np.array([demos.gaps(costs, best) for costs in J])
+        row(
+            f"`{name}`",
+            f"{best.mean():.5f}",
+            span(gaps[:, 0], ".4%"),
+            span(gaps[:, 1], ".3%"),
+            "{:.2%}, {:.1%}".format(*targets),
+            span(seconds, ".1f"),
+            missed((gaps < targets).all(axis=1)),
+        )
+    print(
+        f"\nA tolerance 100 times finer changes no rollout's cost by more than {error:.0e} of it."
+    )
+
+
+def noise() -> None:
+    objective = Objective(demos.navigate_cost, *PLANE, 2, DISCOUNT)
+    kicks = 0.5 * np.sqrt(demos.DT) * np.random.default_rng(0).normal(size=(demos.STEPS, 1000, 2))
+
+    def measure(law: Function) -> tuple[Array, float]:
+        alone = demos.simulate(objective, law, START, kicks[:, :1])
+        return demos.simulate(objective, law, START, kicks).costs, 1e3 * alone.seconds
+
+    policies = [deep_oc(demos.navigate_cost, *PLANE, seed=seed, noise=0.5) for seed in SEEDS]
+    J, ms = zip(*(measure(lambda k, q, p=p: p(q)) for p in policies), strict=True)
+    dearest = max(J, key=np.mean)
+    table("Controller", "Mean cost", "Against the costliest seed", "ms a step")
+    row("Policy", span(np.mean(J, axis=1), ".4f"), "", span(ms, ".3f"))
+    laws, gain = demos.baselines(objective, kicks)
+    for name, law in zip((f"Tracker, gain {gain}", "Replanning"), laws.values(), strict=True):
+        costs, each = measure(law)
+        more = (costs - dearest) / dearest.mean()
+        spread = more.std() / np.sqrt(len(more))
+        row(name, f"{costs.mean():.4f}", f"{more.mean():+.1%} ± {spread:.1%}", f"{each:.3f}")
+    seconds = demos.replan_with_ilqr(objective, START, kicks[:, :1]).seconds
+    row("Replanning with iLQR (one draw)", "", "", f"{1e3 * seconds:.1f}")
+
+
+def arm() -> None:
+    low, high = np.hstack([demos.JOINTS, demos.TARGETS])
+    objective = Objective(demos.arm_cost, low, high, 2, DISCOUNT)
+    starts = np.random.default_rng(0).uniform(low, high, (200, 4))
+    best, replanning, results = reference(objective, starts), demos.follow_target(None), []
+    for seed in SEEDS:
+        policy, s = timed(deep_oc, demos.arm_cost, *demos.JOINTS, seed=seed, extra=demos.TARGETS)
+        gap = demos.gaps(rollout_costs(objective, policy.rows, starts, 1e-8), best)[0]
+        results.append((gap, demos.follow_target(policy).costs[0] / replanning.costs[0] - 1, s))
+    gaps, moving, seconds = np.transpose(results)
+    table("Mean gap (target 0.05%)", "Moving target (within 0.5%)", "CPU s", "Seeds that miss")
+    met = (gaps < 5e-4) & (np.abs(moving) < 5e-3)
+    row(span(gaps, ".4%"), span(moving, "+.2%"), span(seconds, ".1f"), missed(met))
+
+
+def printed() -> None:
+    table("With `paper=True`", "Seeds of 10 that come within 1% of the optimum")
+    for n in (1, 2, 3):
+        row(f"`lqr`, n = {n}", sum(random_lqr(n, seed, True) < 0.01 for seed in SEEDS))
+    gaps = [deep_oc(demos.navigate_cost, *PLANE, seed=seed, paper=True).gap for seed in SEEDS]
+    row("`navigate`", sum(gap < 0.01 for gap in gaps))
+
+
+def dimension() -> None:
+    def chain(q: Array, v: Array) -> Array:
+        return anp.sum(anp.sqrt(1 + (q - 0.5 * anp.roll(q, 1)) ** 2)) + v @ v
+
+    table("n", "CPU s", "Self-check")
+    for n in (1, 2, 4, 6, MAX_COORDINATES):
+        policy, seconds = timed(deep_oc, chain, -np.ones(n), np.ones(n))
+        row(n, f"{seconds:.1f}", f"{policy.gap:.4%}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (planar, noise, arm, lqr, dimension, printed)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(f"\nPeak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB")

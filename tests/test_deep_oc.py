@@ -1,0 +1,256 @@
+"""Deep Optimal Control against answers known from elsewhere: Riccati, differences and a grid."""
+
+import json
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.integrate import solve_ivp
+from scipy.linalg import solve_continuous_are
+
+import policy_demos as demos
+import policy_plots
+import storage
+from deep_oc import deep_oc, load_policy, residual
+from policy_check import Objective, best_paths, rollout_costs
+
+seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
+
+
+def examples(count):
+    return settings(max_examples=count, derandomize=True, deadline=None, database=None)
+
+
+def quadratic(n, discount, seed):
+    """A random cost with a cross term, the gain of its optimal v = -Kq, and P of its value q'Pq."""
+    A = np.random.default_rng(seed).normal(size=(2 * n, 2 * n))
+    C = A @ A.T / (2 * n) + 0.1 * np.eye(2 * n)
+    Q, S, R = C[:n, :n], C[:n, n:], C[n:, n:]
+    P = solve_continuous_are(-discount / 2 * np.eye(n), np.eye(n), Q, R, s=S)
+    return lambda q, v: q @ Q @ q + 2 * q @ S @ v + v @ R @ v, np.linalg.solve(R, P + S.T), P
+
+
+def bowl(q, v):
+    return q @ q + v @ v
+
+
+def bowl_gain(discount):
+    return (np.sqrt(discount**2 + 4) - discount) / 2
+
+
+def error(found, right):
+    return np.linalg.norm(found - right) / np.linalg.norm(right)
+
+
+@pytest.fixture(scope="module")
+def reach():
+    """A policy with an extra input, a target that may lie outside the box."""
+    return deep_oc(lambda q, v, z: bowl(q - z[0], v), [-1, -1], 1, extra=(0, 3))
+
+
+# ---- The residual
+
+
+@examples(25)
+@given(st.integers(1, 6), discounts, seeds)
+def test_residual_vanishes_at_the_riccati_policy_and_not_near_it(n, discount, seed):
+    cost, K, _ = quadratic(n, discount, seed)
+    q = np.random.default_rng(seed).uniform(0.5, 1, n)
+    assert np.abs(residual(cost, lambda q: -K @ q, q, discount)).max() < 1e-9
+    assert np.abs(residual(cost, lambda q: -K @ q, q, discount, np.ones(n))).max() < 1e-6
+    assert np.abs(residual(cost, lambda q: -K @ q - 0.1 * q, q, discount)).max() > 1e-4
+
+
+def test_residual_is_the_euler_lagrange_equation_along_a_trajectory():
+    def cost(q, v):
+        return anp.cosh(v[0] - q[1]) + (2 + anp.sin(q[0])) * v[1] ** 2 + q[0] * v[0] * v[1]
+
+    def policy(q):
+        return anp.array([anp.sin(q[1]) - q[0], q[0] * q[1] + 0.3])
+
+    def slope(t, q, by_v):  # of the Lagrangian (6), by central differences alone
+        y, steps = np.append(q, policy(q)), 1e-5 * np.eye(4)[2 * by_v :][:2]
+        change = [cost(*np.split(y + s, 2)) - cost(*np.split(y - s, 2)) for s in steps]
+        return np.exp(-0.7 * t) * np.array(change) / 2e-5
+
+    path = solve_ivp(lambda t, q: policy(q), (0, 2), [0.4, -0.8], dense_output=True, rtol=1e-10).sol
+    for t in (0.3, 1.0, 1.7):
+        change = slope(t + 1e-3, path(t + 1e-3), True) - slope(t - 1e-3, path(t - 1e-3), True)
+        equation_3 = slope(t, path(t), False) - change / 2e-3
+        equation_10 = np.exp(-0.7 * t) * residual(cost, policy, path(t), 0.7)
+        assert error(equation_10, equation_3) < 1e-3
+
+
+def test_noise_adds_the_laplacian_of_the_momentum():
+    q, nu = np.array([0.3, -0.5]), np.array([0.1, 0.2])
+    noisy, plain = (residual(bowl, lambda q: q**3, q, 0.5, each) for each in (nu, None))
+    assert noisy - plain == pytest.approx(-nu * 12 * q, rel=1e-5)
+
+
+# ---- Training
+
+
+@examples(3)
+@given(st.integers(1, 3), discounts, seeds)
+def test_training_recovers_the_riccati_policy(n, discount, seed):
+    cost, K, _ = quadratic(n, discount, seed)
+    policy = deep_oc(cost, [-1] * n, [1] * n, discount, seed)
+    q = np.random.default_rng(0).uniform(-1, 1, (100, n))
+    assert error(policy(q), -q @ K.T) < 0.003
+    assert abs(policy.gap) < 1e-4
+
+
+def test_units_offsets_and_a_goal_outside_the_box_do_not_matter():
+    unit, goal = np.array([1e3, 1e-2]), np.array([9e3, 0.0])
+    low, high = np.array([4e3, -0.01]), np.array([6e3, 0.03])
+    policy = deep_oc(lambda q, v: 1e-6 * (bowl((q - goal) / unit, v / unit / 30) - 50), low, high)
+    q = np.random.default_rng(0).uniform(low, high, (100, 2))
+    assert error(policy(q) / unit, -30 * bowl_gain(0.5 / 30) * (q - goal) / unit) < 0.003
+
+
+def test_as_printed_falls_into_the_wrong_root_and_the_self_check_says_so():
+    policy = deep_oc(bowl, -1, 1, seed=0, paper=True)
+    assert policy(1) == pytest.approx(bowl_gain(0.5) + 0.5, rel=1e-3)
+    assert policy.gap > 100
+
+
+def tilted_wells(q, v):
+    return (q[0] ** 2 - 1) ** 2 + 0.1 * q[0] + v @ v
+
+
+def test_the_policy_jumps_where_the_unequal_goals_cost_the_same():
+    policy = deep_oc(tilted_wells, -1.5, 1.5)
+    objective = Objective(tilted_wells, np.array([-1.5]), np.array([1.5]), 1, 0.5)
+    starts = np.linspace(-1.5, 1.5, 61)[:, None]
+    best = best_paths(objective, starts, np.random.default_rng(0))
+    assert np.max(rollout_costs(objective, policy.rows, starts) - best.costs) < 0.01
+    assert policy(0.05) < 0 < policy(0.4)  # past the hilltop, the deeper well is still better
+
+
+def test_a_policy_for_noise_matches_the_solution_on_a_grid():
+    # For r = c(q) + v^2, policy iteration on lambda V = r + v V' + nu V'' with v = -V' / 2.
+    q, h = np.linspace(-3, 3, 601, retstep=True)
+    up, down = np.eye(601, k=1), np.eye(601, k=-1)
+    up[-1, -2] = down[0, 1] = 1
+    D, DD, v = (up - down) / (2 * h), (up + down - 2 * np.eye(601)) / h**2, -q
+    for _ in range(15):
+        A = 0.5 * np.eye(601) - v[:, None] * D - 0.8**2 / 2 * DD
+        v = -D @ np.linalg.solve(A, (q**2 - 1) ** 2 + 0.1 * q + v**2) / 2
+    policy, inside = deep_oc(tilted_wells, -1.5, 1.5, noise=0.8), np.abs(q) < 1.5
+    assert error(policy(q[inside, None])[:, 0], v[inside]) < 0.01
+
+
+def test_the_same_seed_gives_the_same_policy():
+    a, b, c = (deep_oc(bowl, -1, 1, seed=seed).weights for seed in (3, 3, 4))
+    assert np.array_equal(a, b) and not np.array_equal(a, c)
+
+
+# ---- The self-check
+
+
+@examples(5)
+@given(st.integers(1, 3), discounts, seeds)
+def test_both_sides_of_the_self_check_give_the_riccati_value(n, discount, seed):
+    (cost, K, P), rng = quadratic(n, discount, seed), np.random.default_rng(seed)
+    objective, q = Objective(cost, -np.ones(n), np.ones(n), n, discount), rng.uniform(-1, 1, (4, n))
+    value, best = np.sum(q @ P * q, axis=1), best_paths(objective, q, rng)
+    assert error(best.costs, value) < 1e-5
+    assert error(rollout_costs(objective, lambda q: -q @ K.T, q), value) < 1e-5
+    assert best.gap(rollout_costs(objective, lambda q: -q @ K.T - 0.5 * q, q)) > 1e-3
+
+
+def test_direct_optimisation_gives_the_reference_values_of_navigate():
+    objective, rng = Objective(demos.navigate_cost, *demos.PLANE, 2, 0.5), np.random.default_rng(0)
+    quarter = demos.grid(20)[(demos.grid(20) > 0).all(axis=1)]  # the rest are mirror images
+    costs = best_paths(objective, np.vstack([quarter, [0, 0]]), rng).costs
+    assert costs[:-1].mean() == pytest.approx(1.1171, abs=1e-4)  # from another optimiser
+    assert costs[-1] == pytest.approx(0.6293, abs=1e-4)
+
+
+# ---- Using a policy
+
+
+def test_a_policy_takes_points_rows_lists_and_extra_inputs(reach):
+    k = bowl_gain(0.5)
+    assert reach([1, 0], 3) == pytest.approx([2 * k, 3 * k], rel=3e-3)
+    assert reach([[1, 0], [0, 1]], [3])[0] == pytest.approx(reach((1.0, 0.0), [3.0]))
+    assert reach([1, 0], [[2], [3]])[1] == pytest.approx(reach([1, 0], 3))
+    assert reach(np.empty((0, 2)), 1).shape == (0, 2)
+
+
+def test_saving_and_loading(reach, tmp_path):
+    reach.save(tmp_path / "policy.npz")
+    loaded = load_policy(tmp_path / "policy.npz")
+    assert np.array_equal(loaded([0.2, 0.1], 1), reach([0.2, 0.1], 1)) and loaded.gap == reach.gap
+    storage.save(tmp_path / "other.npz", "controller", {})
+    with pytest.raises(ValueError, match="not a policy"):
+        load_policy(tmp_path / "other.npz")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2, 3], 1), r"q has shape \(3,\)"),
+        (([1, 2],), "extra input"),
+        (([1, np.nan], 1), "finite"),
+        (("up", 1), "numbers"),
+        ((np.zeros((3, 2)), np.zeros((2, 1))), "3 rows"),
+    ],
+)
+def test_a_policy_refuses_bad_points(reach, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        reach(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"discount": 0}, "discount must be positive"),
+        ({"discount": -1}, "discount must be positive"),
+        ({"noise": -1}, "noise"),
+        ({"noise": 1, "paper": True}, "paper=True"),
+        ({"seed": 0.5}, "seed"),
+        ({"high": [1, -1]}, "below high"),
+        ({"high": [1, 1, 1]}, "shape"),
+        ({"high": np.inf}, "finite"),
+        ({"low": [-1] * 50}, "past the limit"),
+        ({"extra": 3}, "pair"),
+        ({"extra": (0, 1)}, r"cost\(q, v, z\) fails"),
+        ({"cost": lambda q, v: -bowl(q, v)}, "convex in v"),
+        ({"cost": lambda q, v: q @ q}, "convex in v"),
+        ({"cost": lambda q, v: q @ q + v[0] ** 2}, "convex in v"),
+        ({"cost": lambda q, v: q @ q + (v @ v - 1) ** 2}, "convex in v"),
+        ({"cost": lambda q, v: v @ v - 5 * q @ q}, "no minimum"),
+        ({"cost": lambda q, v: q**2 + v**2}, "one number"),
+        ({"cost": lambda q, v: anp.log(q[0]) + v @ v}, "not finite"),
+        ({"cost": lambda q, v: v @ v + (q[0] if q[0] > 0 else 0)}, "np.where"),
+    ],
+)
+def test_bad_input_is_named(changes, message):
+    with pytest.raises(ValueError, match=message):
+        deep_oc(**{"cost": bowl, "low": [-1, -1], "high": 1} | changes)
+
+
+# ---- The experiments
+
+
+def test_the_planning_baselines_are_near_optimal_without_noise():
+    objective = Objective(demos.navigate_cost, *demos.PLANE, 2, 0.5)
+    still = np.zeros((demos.STEPS, 1, 2))
+    best = best_paths(objective, demos.START[None], np.random.default_rng(0))
+    for law in demos.baselines(objective, still)[0].values():
+        run = demos.simulate(objective, law, demos.START, still)
+        assert run.costs == pytest.approx(best.costs, rel=0.05)  # steps of 0.05 s add about 3%
+        assert run.q[-1, 0] == pytest.approx([1, 0], abs=0.05)
+    first = demos.replan_with_ilqr(objective, demos.START, still[:2]).q[1, 0]
+    assert error((first - demos.START) / demos.DT, best.v[0, 0]) < 0.02
+
+
+def test_the_obstacle_experiment_and_its_figure(tmp_path):
+    demo = demos.obstacle(1, False, lambda line: None)
+    assert demo.achieved and -1e-5 < demo.summary["mean_gap"] < 0.003
+    assert json.loads(json.dumps(demo.summary, allow_nan=False)) == demo.summary
+    (figure,) = policy_plots.draw("obstacle", demo, tmp_path)
+    assert figure.read_bytes().startswith(b"\x89PNG")
