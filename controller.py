@@ -4,8 +4,6 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import storage
 from batching import Array
 from tasks import vector, whole, wrap

@@ -14,7 +14,7 @@ from scipy.linalg import lapack, solve_discrete_are
 
 from batching import Array, Function
 from controller import Plan
-from tasks import Problem, Task, whole, wrap
+from tasks import Problem, Task, positive, random_controls, whole, wrap
 
 
 def ilqr(
@@ -26,13 +26,11 @@ def ilqr(
     tolerance: stop when a step promises less than this share of the cost.
     iLQR does not steer around `x_bounds`, but reports a plan that leaves them.
     """
-    problem = Problem(f, task)
-    with np.errstate(all="ignore"):
-        x, u = _first_rollout(problem, *read_guess(task, guess))
-        return _iterate(problem, x, u, whole("iterations", iterations, 0), tolerance)
+    return best_of_guesses(_iterate, Problem(f, task), guess, iterations, tolerance)
 
 
-def _iterate(problem: Problem, x: Array, u: Array, iterations: int, tolerance: float) -> Plan:
+def _iterate(problem: Problem, x: Any, u: Array, iterations: int, tolerance: float) -> Plan:
+    x, u = _first_rollout(problem, x, u)
     J, mu, first = problem.costs.total(x, u), 0.0, 0
     for j in range(iterations):
         _, F = problem.linearize(x[:-1], u)  # step 1
@@ -125,10 +123,31 @@ def _solve(H: Array, b: Array) -> Array:
     _, solution, failed = lapack.dposv(H, b)
     if failed and np.isfinite(H).all():
         return np.linalg.lstsq(H, b)[0]
-    return solution  # type: ignore[no-any-return]
+    return solution
 
 
 # ---- The first guess
+
+
+def best_of_guesses(
+    iterate: Function, problem: Problem, guess: Any, iterations: int, tolerance: float
+) -> Plan:
+    """Run a planner from the guess. Should the default guess lead nowhere, shake it twice.
+
+    A symmetric start is often a saddle: a parked car gains nothing by steering or by driving alone.
+    """
+    iterations, tolerance = whole("iterations", iterations, 0), positive("tolerance", tolerance)
+    x, u = read_guess(problem.task, guess)
+    with np.errstate(all="ignore"):
+        plans = [iterate(problem, x, u, iterations, tolerance)]
+        rng = np.random.default_rng(0)
+        while guess is None and len(plans) < 3 and not plans[-1].converged:
+            if plans[-1].iterations == iterations:
+                break
+            pushes = random_controls(problem.costs, len(u), rng).clip(*problem.task.u_bounds)
+            x = np.tile(problem.task.x0, (len(u) + 1, 1)) if len(plans) == 1 else None
+            plans.append(iterate(problem, x, u + 0.3 * (pushes - u), iterations, tolerance))
+    return min(plans, key=lambda plan: (not plan.converged, plan.cost))
 
 
 def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
@@ -201,16 +220,29 @@ def hand_over(problem: Problem, x: Array, u: Array, iterations: int, trouble: st
     lqr = dare(F[:, :n], F[:, n:], problem.costs.expand(np.vstack([x_e, x_e]), u_e)[1][0])
     P, K_hold = lqr or (None, np.zeros((task.controls, n)))
     K = tracking_gains(problem, x, u, P)  # (35)
-    x, u = rollout(problem, x, u, K)  # so that stepping f with the plan gives plan.x
-    faults = [trouble] if trouble else []
+    stepped = rollout(problem, x, u, K)  # so that stepping f with the plan gives plan.x
+    J = problem.costs.total(*stepped)
+    x, u = stepped if np.isfinite(J) else (x, u)
+    faults = ([trouble] if trouble else []) + ([] if np.isfinite(J) else ["its rollout blows up"])
     faults += [] if task.inside(x) else ["it leaves x_bounds"]
     faults += _goal_faults(problem, x, K_hold, successor)
     notes = [] if lqr else ["no linear feedback can hold the goal (the DARE has no solution)"]
     reason = "; ".join((faults or ["converged"]) + notes)
     bounds, angles = np.array(task.u_bounds), np.array(task.angles, dtype=int)
-    J = problem.costs.total(x, u)
     return Plan(
-        x, u, K, K_hold, task.goal, u_e[0], bounds, angles, task.dt, J, not faults, reason, iterations
+        x,
+        u,
+        K,
+        K_hold,
+        task.goal,
+        u_e[0],
+        bounds,
+        angles,
+        task.dt,
+        J,
+        not faults,
+        reason,
+        iterations,
     )
 
 
@@ -220,7 +252,9 @@ def _goal_faults(problem: Problem, x: Array, K_hold: Array, successor: Array) ->
     drift = np.abs(wrap(successor - task.goal, task.angles))
     travel = np.abs(np.diff(x, axis=0)).max(axis=0)
     if np.any(drift > 0.02 * travel + 1e-9 * np.abs(task.goal) + 1e-12):
-        return [f"the goal is no equilibrium with u_goal = {task.u_goal}: it moves by {drift} a step"]
+        return [
+            f"the goal is no equilibrium with u_goal = {task.u_goal}: it moves by {drift} a step"
+        ]
     path = list(x)
     for k in range(2000):
         if k % 50 == 0 and problem.costs.at_goal(np.array(path)):

@@ -106,6 +106,13 @@ def wrap(difference: Array, angles: Any) -> Array:
     return difference
 
 
+def as_vector(value: Any) -> Array:
+    """A list, tuple or number as an array that autograd can still follow."""
+    if isinstance(value, list | tuple):
+        return anp.array(value) * 1.0
+    return value if getattr(value, "ndim", 0) else anp.array([value]) * 1.0
+
+
 # ---- Checks of arguments
 
 
@@ -125,9 +132,9 @@ def vector(name: str, value: Any, size: int | None = None, finite: bool = True) 
 
 
 def whole(name: str, value: Any, least: int) -> int:
-    if not (np.isscalar(value) and np.isreal(value) and value >= least and value % 1 == 0):
+    if not (isinstance(value, int | float | np.number) and least <= value and value % 1 == 0):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)  # type: ignore[arg-type]
+    return int(value)
 
 
 def positive(name: str, value: Any) -> float:
@@ -146,7 +153,7 @@ def indices(name: str, value: Any, size: int) -> tuple[int, ...]:
 
 def _bounds(name: str, bounds: Any, size: int) -> tuple[Array, Array]:
     bounds = (None, None) if bounds is None else bounds
-    if not np.iterable(bounds) or len(bounds) != 2:
+    if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) != 2:
         raise ValueError(f"{name} must be a pair (low, high), not {bounds!r}")
     low, high = (
         vector(name, np.where(np.equal(side, None), none, side), size, finite=False)  # type: ignore[call-overload]
@@ -169,9 +176,8 @@ def checked(name: str, fun: Function, size: int, *example: Array) -> tuple[Funct
     ends = np.cumsum([len(a) for a in example]).tolist()
 
     def tidy(*args: Array) -> Array:
-        value = fun(*args)
-        value = anp.array(value) if isinstance(value, list | tuple) else value
-        return value if anp.shape(value) == (size,) else anp.reshape(value, (size,))
+        value = as_vector(fun(*args))
+        return value if value.shape == (size,) else anp.reshape(value, (size,))
 
     def joined(z: Array) -> Array:
         return tidy(*(z[a:b] for a, b in zip([0, *ends], ends, strict=False)))
@@ -204,9 +210,16 @@ def _compare_with_differences(fun: Function, linearize: Function, z: Array) -> N
     for point, step, value, jacobian in zip(points, steps, values, jacobians, strict=True):
         error = np.abs((fun(point + step) - fun(point - step)) / 2 - jacobian @ step)
         allowed = 1e-3 * np.abs(jacobian) @ np.abs(step) + 1e-11 * np.abs(value) + 1e-15
-        wrong += np.any(error > allowed)
+        wrong += bool(np.any(error > allowed))
     if wrong == 2:
         raise ValueError(f"its derivative disagrees with finite differences near {z}")
+
+
+def hessian(fun: Function, *example: Array) -> Function:
+    """Return a function of rows that gives the gradients and Hessians in the first argument."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Output seems independent")  # a linear function
+        return with_jacobian(grad(fun), *example)
 
 
 def generic_point(task: Task) -> tuple[Array, Array]:
@@ -239,15 +252,19 @@ class Costs:
         self.task = task
         self.stage = batched(lambda x, u: stage(x, u)[0], x, u)
         self.final = batched(lambda x: final(x)[0], x)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Output seems independent")
-            self._stage = with_jacobian(grad(lambda z: stage(z[:n], z[n:])[0]), np.append(x, u))
-            self._final = with_jacobian(grad(lambda x: final(x)[0]), x)
+        self._stage = hessian(lambda z: stage(z[:n], z[n:])[0], np.append(x, u))
+        self._final = hessian(lambda x: final(x)[0], x)
 
     def total(self, x: Array, u: Array) -> float:
         """J of (3); infinite for a trajectory that has blown up."""
         J = float(self.stage(x[:-1], u).sum() + self.final(x[-1]))
         return J if np.isfinite(J) and np.isfinite(x).all() else np.inf
+
+    def excess(self, x: Array) -> float:
+        """What a step in the state x costs beyond one at the goal, c_N's share included."""
+        task = self.task
+        ends = [self.stage(a, task.u_goal) + self.final(a) / task.steps for a in (x, task.goal)]
+        return float(abs(ends[0] - ends[1]))
 
     def expand(self, x: Array, u: Array) -> tuple[Array, Array, Array, Array]:
         """(21): the gradients c (N, n + m) and Hessians C of each stage, then those of c_N."""
@@ -270,7 +287,7 @@ class Costs:
 
 def _convex(C: Array) -> Array:
     """Drop negative curvature from each Hessian, so that every step leads downhill."""
-    distinct = C[:1] if np.all(C == C[0]) else C  # a quadratic cost has one Hessian
+    distinct = C[:1] if np.all(C[0] == C) else C  # a quadratic cost has one Hessian
     size = np.sqrt(np.abs(np.einsum("kii->ki", distinct)))
     size = np.where(size > 0, size, 1.0)
     scale = size[:, :, None] * size[:, None, :]  # so that the units do not matter
@@ -297,11 +314,38 @@ class Problem:
         return successors, np.ascontiguousarray(F)
 
     def curvature(self, z: Array, weights: Array) -> Array:
-        """The Hessians (N, n + m, n + m) of weights_k' f at each row of z; 0 where there is none."""
+        """The Hessians (N, n + m, n + m) of weights_k' f at the rows of z; 0 where undefined."""
         return np.nan_to_num(self._curvature(z, weights)[1], posinf=0, neginf=0)
 
     @cached_property
     def _curvature(self) -> Function:
         x, u = generic_point(self.task)
         n = len(x)
-        return with_jacobian(grad(lambda z, w: w @ self._f(z[:n], z[n:])), np.append(x, u), x)
+        return hessian(lambda z, w: w @ self._f(z[:n], z[n:]), np.append(x, u), x)
+
+
+def random_controls(costs: Costs, steps: int, rng: np.random.Generator, held: bool = True) -> Array:
+    """Controls (steps, m) to explore with: uniform as in the paper, or held pushes.
+
+    A push of +a, -a, -a, +a moves a mass far enough to learn from, and then back to rest.
+    """
+    task = costs.task
+    centre = task.u_goal.clip(*task.u_bounds)
+    # Without a bound, go as far as a control that costs what the start does.
+    _, (C,), _, _ = costs.expand(np.array([task.x0] * 2), generic_point(task)[1][None])
+    start = costs.excess(task.x0)
+    R = np.diag(C)[len(task.x0) :]
+    reach = np.sqrt(np.divide(2 * start, R, out=np.full(len(R), np.inf), where=R * start > 0))
+    reach = np.minimum(reach, np.abs(np.array(task.u_bounds) - centre).max(axis=0))
+    reach = np.where(np.isfinite(reach), reach, 1.0)
+    if not held:
+        low, high = np.clip([centre - reach, centre + reach], *task.u_bounds)
+        return rng.uniform(low, high, (steps, len(R)))
+    pushes = np.empty((steps, len(R)))
+    for column in pushes.T:
+        values: list[float] = []
+        while len(values) < steps:
+            a = rng.choice([-1, 1]) * rng.uniform(0.4, 1) * 0.7
+            values += list(np.repeat([a, -a, -a, a], 1 + int(task.steps * rng.uniform(0.01, 0.08))))
+        column[:] = values[:steps]
+    return centre + reach * (pushes + rng.normal(0, 0.1, pushes.shape))

@@ -1,0 +1,71 @@
+"""What each ingredient buys: learn `cartpole` with one of them switched off at a time."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+from demos import demonstrate
+
+NOISE = 1e-3
+MAX_EPISODES = 16
+PLAIN = {"shortcut": False}  # the shortcut hides what the paper's own ingredients do
+VARIANTS: dict[str, dict[str, Any]] = {
+    "everything on": {},
+    "no standardization (12)": {"standardize": False},
+    "no heuristic (15)": {"epsilon": 0},
+    "no mechanical structure (17)": {"mechanical": False},
+    "no sin/cos inputs": {"trig": False},
+    "no feedback gains (18)": {"feedback": False},
+    "no DARE hand-over (36)": {"hold": False},
+    "Euler positions": {"euler": True},
+    "one-step loss only": {"horizon": 1},
+    "white-noise start": {"white_noise": True},
+    "no early ending": {"end_early": False},
+    "no fresh plans": {"afresh": False},
+    "no reserve": {"reserve": False},
+    "iLQR as the planner": {"planner": "ilqr"},
+    "no shortcut": PLAIN,
+    "no shortcut, no standardization": PLAIN | {"standardize": False},
+    "no shortcut, no heuristic": PLAIN | {"epsilon": 0},
+    "no shortcut, no structure": PLAIN | {"mechanical": False},
+    "no shortcut, no sin/cos": PLAIN | {"trig": False},
+}
+
+
+def compare(seeds: range, say: Callable[[str], None]) -> dict[str, list[dict[str, Any]]]:
+    """Each variant's summaries, one a seed, from a process on every core."""
+    jobs = [(variant, seed) for seed in seeds for variant in VARIANTS]
+    results: dict[str, list[dict[str, Any]]] = {variant: [] for variant in VARIANTS}
+    ignore_ctrl_c = (signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers
+    with multiprocessing.get_context("spawn").Pool(None, signal.signal, ignore_ctrl_c) as pool:
+        for done, (variant, summary) in enumerate(pool.imap_unordered(_run, jobs), 1):
+            results[variant].append(summary)
+            outcome = f"{summary['first_success_s']:.1f} s" if summary["success"] else "failed"
+            say(f"{done:3d}/{len(jobs)}  {variant}, seed {summary['seed']}: {outcome}")
+    return {name: sorted(runs, key=lambda run: run["seed"]) for name, runs in results.items()}
+
+
+def _run(job: tuple[str, int]) -> tuple[str, dict[str, Any]]:
+    variant, seed = job
+    demo = demonstrate(
+        "cartpole", seed, noise=NOISE, max_episodes=MAX_EPISODES, **VARIANTS[variant]
+    )
+    return variant, demo.summary
+
+
+def table(results: dict[str, list[dict[str, Any]]]) -> str:
+    """In Markdown. The medians are over the runs that swung up and held."""
+    lines = [
+        "| Variant | Swung up and held | First swing-up (s) | Cost over optimum |",
+        "|---" * 4 + "|",
+    ]
+    for variant, runs in results.items():
+        good = [run for run in runs if run["success"]]
+        first = f"{median(r['first_success_s'] for r in good):.1f}" if good else "-"
+        excess = (
+            f"{median(r['cost'] / r['true_model_cost'] - 1 for r in good):.1%}" if good else "-"
+        )
+        lines.append(f"| {variant} | {len(good)} of {len(runs)} | {first} | {excess} |")
+    return "\n".join(lines)

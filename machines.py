@@ -1,0 +1,102 @@
+"""The transitions that the commands ask of the simulated machines.
+
+The constants are those of Pritzkoleit et al.'s published code (TUD-RST/pygent, branch ifac).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import autograd.numpy as np
+from numpy.random import Generator
+
+from batching import Array, Function
+from dynamics import CartPrior, cart_with_poles, pendulum, rk4
+from tasks import Task, positive
+
+TRACK = 1.5  # the cart stays within this many metres of the centre
+DRY_FRICTION = 0.02  # N m in each joint; the plant has it when a prior is used, the prior does not
+
+# One row a pole: mass m, moment of inertia J, centre of mass a, length l, joint friction d.
+POLES = {
+    1: [[0.3583, 0.0379999, 0.43, 0.5, 0.006588]],
+    2: [[0.876, 0.013, 0.215, 0.323, 0.215], [0.938, 0.024, 0.269, 0.419, 0.002]],
+    3: [
+        [0.8512, 0.01980194, 0.20001517, 0.32, 0.00715294],
+        [0.8973, 0.02105375, 0.26890449, 0.419, 1.9497e-6],
+        [0.5519, 0.01818537, 0.21666087, 0.485, 0.00164642],
+    ],
+}
+
+# name: poles, dt, duration, input limit, weights of the state, weight of the input
+CARTS: dict[str, tuple[int, float, float, float, list[float], float]] = {
+    "cartpole": (1, 0.02, 5.0, 10, [2, 5, 0.01, 0.01], 0.1),
+    "sidestep": (3, 0.01, 3.5, 20, [15, 10, 10, 10, 0, 0, 0, 0], 0.1),
+    "double": (2, 0.01, 3.0, 15, [2, 3, 2, 0.02, 0.03, 0.03], 0.01),
+    "triple": (3, 0.01, 3.5, 20, [2, 1, 1, 1, 0.02, 0.02, 0.02, 0.02], 0.02),
+}
+
+
+def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[Function, Task]:
+    """The plant f(x, u) and the task of a command; another `dt` keeps the task's duration."""
+    if name == "pendulum":
+        dt = 0.05 if dt is None else dt
+        task = _transition([np.pi, 0], [0, 0], dt, 6.0, 3.5, [1, 0.1], 0.05, [5, 0.5], angles=[0])
+        return rk4(pendulum, dt), task
+    n, own_dt, duration, limit, q, r = CARTS[name]
+    dt = own_dt if dt is None else dt
+    hanging = [0] + [np.pi] * n + [0] * (n + 1)
+    goal = [0.8, *hanging[1:]] if name == "sidestep" else [0] * (2 * n + 2)
+    w = [2] * 4 if name == "cartpole" else [100] * (n + 1) + [10] * (n + 1)
+    track = np.array([TRACK] + [np.inf] * (2 * n + 1))
+    extras = {"x_bounds": (-track, track), "angles": range(1, n + 1)}
+    task = _transition(hanging, goal, dt, duration, limit, q, r, w, **extras)
+    return rk4(cart_with_poles(POLES[n], friction), dt), task
+
+
+def _transition(
+    x0: Sequence[float],
+    goal: Sequence[float],
+    dt: float,
+    duration: float,
+    limit: float,
+    q: Sequence[float],
+    r: float,
+    w: Sequence[float],
+    **extras: Any,
+) -> Task:
+    target, Q, W = np.array(goal), np.array(q), np.array(w)
+    return Task(
+        x0=x0,
+        goal=goal,
+        dt=dt,
+        steps=round(duration / positive("dt", dt)),
+        cost=lambda x, u: dt * (Q @ (x - target) ** 2 + r * u[0] ** 2),
+        final_cost=lambda x: W @ (x - target) ** 2,
+        u_bounds=(-limit, limit),
+        tolerance=np.repeat([0.15, 0.5], len(x0) // 2),
+        **extras,
+    )
+
+
+def rough_prior(name: str, dt: float, rng: Generator) -> tuple[Function, Array]:
+    """The cart's equations without dry friction, and their constants, each up to 20% off."""
+    true = np.ravel(POLES[CARTS[name][0]])
+    return CartPrior(dt), true * rng.uniform(0.8, 1.2, len(true))
+
+
+def smooth_moves(task: Task, rng: Generator) -> Array:
+    """Section 6.2: accelerations (N, 1) for twice-differentiable moves between random positions."""
+    u, position = [], 0.0
+    for steps in np.diff(np.round(np.linspace(0, task.steps, 6))).astype(int):
+        target = rng.uniform(-0.4, 0.4)
+        phase = 2 * np.pi * (np.arange(steps) + 0.5) / steps
+        u += list(2 * np.pi * (target - position) / (steps * task.dt) ** 2 * np.sin(phase))
+        position = target
+    return np.array(u)[:, None]
+
+
+def column_names(name: str) -> list[str]:
+    """Of the positions, the velocities and the control, for recordings and figures."""
+    poles = range(1, CARTS[name][0] + 1) if name in CARTS else ()
+    positions = ["s", *(f"theta{i}" for i in poles)] if poles else ["theta"]
+    return [*positions, *(f"d{q}" for q in positions), "u"]

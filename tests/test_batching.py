@@ -1,0 +1,38 @@
+"""A replay must equal the function itself, and autograd's own Jacobian, row by row."""
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from autograd import grad, jacobian
+
+from batching import batched, with_jacobian
+
+M = np.arange(9.0).reshape(3, 3) % 4 + np.eye(3)
+
+FUNCTIONS = {
+    "unpacked": lambda x: (lambda a, b, c: anp.array([a * b, anp.sin(c), 1.0]))(*x),
+    "quadratic": lambda x: anp.array([x @ M @ x, anp.dot(x, anp.dot(M, x)), anp.sum(x**2)]),
+    "reductions": lambda x: x * anp.max(x) + anp.mean(x) * anp.prod(x) + anp.linalg.norm(x),
+    "axes": lambda x: anp.sum(anp.outer(x, x) * M, axis=0) + anp.mean(M * x, axis=-1),
+    "indexing": lambda x: x[::-1] * x[[0, 0, 2]] + x[..., 1] + (x[:, None] * M)[1, :],
+    "joins": lambda x: anp.hstack([x[:2], 3.0, anp.stack([x, 2 * x]).T[1], anp.append(x, x[0])]),
+    "solve": lambda x: anp.linalg.solve(M + anp.diag(x**2), x) + anp.linalg.inv(M + anp.outer(x, x)) @ x,
+    "branches": lambda x: anp.where(x > 0, x**2, -x) + anp.clip(x, -0.5, 0.5) * anp.sign(x[0]),
+    "conditions": lambda x: anp.where((x[0] > 0) & ~(x[1] > 0), x[2], 0.0) * x + anp.abs(x) % 1,
+    "linear": lambda x: anp.cross(x, M @ x) + anp.cumsum(x) + anp.roll(x, 1) + anp.einsum("ij,j", M, x),
+    "no rule": lambda x: anp.var(x) * x + anp.zeros_like(x),
+    "gradient": lambda x: grad(lambda y: y[0] + y[1] ** 2 * y[2] + 3 * y[2])(x),
+    "identity": lambda x: x,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("rows", [1, 3, 7])
+def test_replay(name, rows):
+    fun, example = FUNCTIONS[name], np.array([0.3, -0.7, 1.1])
+    x = np.random.default_rng(rows).normal(size=(rows, 3))
+    replay, expected = batched(fun, example), np.array([fun(row) for row in x])
+    values, jacobians = with_jacobian(fun, example)(x)
+    assert np.allclose(replay(x), expected) and np.allclose(values, expected)
+    assert np.allclose([replay(row) for row in x], expected)
+    assert np.allclose(jacobians, [jacobian(fun)(row) for row in x])

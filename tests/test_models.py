@@ -1,0 +1,180 @@
+"""The simulated plants, the learned model, and Algorithm 3."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from problems import linear_systems, pendulum, simulate
+
+import dynamics
+import fitting
+import machines
+import mbrl
+import ocrl
+from tasks import Problem, random_controls
+
+
+def energy(poles, x):
+    """From the positions and speeds of the centres of mass, with the cart at rest."""
+    n, total, height, speed = len(poles), 0.0, 0.0, np.zeros(2)
+    for (m, J, a, length, _), th, w in zip(poles, x[1 : n + 1], x[n + 2 :], strict=True):
+        swing = w * np.array([np.cos(th), np.sin(th)])
+        total += m * np.sum((speed + a * swing) ** 2) / 2 + J * w**2 / 2
+        total += m * 9.81 * (height + a * np.cos(th))
+        height, speed = height + length * np.cos(th), speed + length * swing
+    return total
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_energy_is_conserved_without_friction_and_falls_with_it(n):
+    x0 = np.concatenate([[0], np.linspace(1, 2, n), [0], np.linspace(-1, 1, n)])
+    changes = []
+    for friction in (0, 1):
+        poles = np.array(machines.POLES[n]) * [1, 1, 1, 1, friction]
+        f = ocrl.rk4(dynamics.cart_with_poles(poles), 0.002)
+        changes.append(energy(poles, simulate(f, lambda k, x: [0], x0, 300)[-1]) - energy(poles, x0))
+    assert abs(changes[0]) < 1e-5 and changes[1] < -1e-3
+
+
+@pytest.mark.parametrize("name", ["pendulum", "cartpole", "triple"])
+def test_derivatives_match_finite_differences(name):
+    f, task = machines.builtin(name)
+    z = np.random.default_rng(0).normal(size=(3, len(task.x0) + 1))
+    problem, steps = Problem(f, task), 1e-6 * np.eye(z.shape[1])
+    weights = np.ones((3, len(task.x0)))
+    value, F = problem.linearize(z[:, :-1], z[:, -1:])
+    assert np.allclose(value[0], f(z[0, :-1], z[0, -1:]))
+    for i, step in enumerate(steps):
+        (a, Fa), (b, Fb) = (problem.linearize(p[:, :-1], p[:, -1:]) for p in (z + step, z - step))
+        assert np.allclose(F[:, :, i], (a - b) / 2e-6, atol=1e-6)
+        assert np.allclose(problem.curvature(z, weights)[:, i], (Fa - Fb).sum(1) / 2e-6, atol=1e-5)
+
+
+def record(f, x0, u, noise=0.0):
+    x = simulate(f, lambda k, x: u[k], x0, len(u))
+    x += noise * np.random.default_rng(0).normal(size=x.shape)
+    return fitting.Stretch(x, u, np.ones(len(u), dtype=bool))
+
+
+def swinging(steps=200, noise=0.0):
+    f, task = pendulum()
+    u = random_controls(Problem(f, task).costs, steps, np.random.default_rng(0))
+    return record(f, [1.0, 0], u, noise)
+
+
+def fit(data, angles=(), dt=0.05, **recipe):
+    return fitting.fit_model([data], dt, angles, fitting.Recipe(**recipe), np.random.default_rng(0))
+
+
+@settings(max_examples=8)
+@given(linear_systems)
+def test_a_model_of_a_linear_plant_gives_the_lqr_gain(system):
+    run = ocrl.mbrl(system.f, system.task(30))
+    assert run.success
+    assert np.allclose(ocrl.ilqr(run.model, system.task()).K_hold, system.lqr(), rtol=0.01, atol=2e-3)
+
+
+@pytest.mark.parametrize("shortcut", [True, False])
+def test_rescaling_the_units_does_not_change_the_fit(shortcut):
+    data, unit = swinging(), 1024.0  # a power of two, so that even the rounding is the same
+    scaled = fitting.Stretch(data.x / unit, data.u * unit, data.kept)
+    model, other = fit(data, shortcut=shortcut), fit(scaled, shortcut=shortcut)
+    x, u = np.array([2.0, 1.0]), np.array([0.5])
+    assert np.allclose(other(x / unit, u * unit) * unit, model(x, u), atol=1e-9)
+    assert np.allclose(model(data.x[9], data.u[9]), data.x[10], atol=0.02)
+
+
+def test_the_heuristic_keeps_exactly_the_surprising_samples():
+    data = swinging()
+    model = fit(data, [0])
+    x, kicks = [data.x[0]], {5: 1.05, 6: 0.95, 20: -3.0}  # as multiples of the threshold
+    for k, u in enumerate(data.u[:30]):
+        kick = kicks.get(k, 0) * np.sqrt(fitting.EPSILON) * model.change_spread[0]
+        x.append(model(x[-1], u) + np.array([0, kick]))
+    assert np.flatnonzero(fitting.surprising(model, np.array(x), data.u[:30])).tolist() == [5, 20]
+
+
+@pytest.mark.parametrize(("share", "extra", "blend"), [(0, 0, [0]), (1, 0, [1]), (0.5, 0.3, [])])
+def test_the_mechanical_structure_is_recognised(share, extra, blend):
+    def f(x, u):
+        dv = 0.05 * (u[0] - 4 * x[0])
+        return x + np.array([0.05 * (x[1] + share * dv + extra * u[0]), dv])
+
+    assert fit(record(f, [1, 0], swinging().u)).blend.tolist() == blend
+
+
+def test_noise_is_recognised_and_hides_no_structure():
+    clean, noisy = swinging(), swinging(noise=1e-2)
+    assert fit(noisy, [0]).blend.tolist() == [0.5]
+    assert fitting._looks_noisy(fit(noisy, [0]), [noisy])
+    assert not fitting._looks_noisy(fit(clean, [0]), [clean])
+
+
+def test_an_ensemble_disagrees_away_from_the_data():
+    data = swinging()
+    model = fit(data, [0], members=3, shortcut=False)
+    near, far = (np.std(model.members(x, [0]), axis=0)[1] for x in (data.x[50], [0, 15]))
+    assert far > 10 * near
+
+
+def test_the_default_model_is_the_papers_network_and_learning_repeats():
+    f, task = pendulum()
+    steps = []
+    run = ocrl.mbrl(lambda x, u: steps.append(x.shape) or f(x, u), task, seed=1)
+    assert run.success and run.reason.startswith("converged")
+    assert (run.model.activation, run.model.sizes.tolist()) == ("relu", [4, 16, 16, 1])
+    assert set(steps) == {(2,)}
+    assert sum(e.seconds for e in run.episodes) == pytest.approx(len(steps) * task.dt)
+    assert mbrl.best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.01)
+    assert np.array_equal(ocrl.mbrl(f, task, seed=1).controller.u, run.controller.u)
+
+
+def test_the_network_alone_learns_with_ilqr():
+    f, task = pendulum(u_bounds=(-12, 12), steps=50)
+    assert ocrl.mbrl(f, task, **mbrl.PAPER).success
+
+
+def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
+    def prior(x, u, p):
+        return ocrl.rk4(lambda x, u: [x[1], p[0] * u[0] + p[1] * np.sin(x[0])], 0.05)(x, u)
+
+    plant = ocrl.rk4(lambda x, u: [x[1], u[0] + 9.81 * np.sin(x[0]) - 0.3 * np.tanh(x[1])], 0.05)
+    run = ocrl.mbrl(plant, pendulum()[1], prior=prior, prior_params=[1.2, 8])
+    x, u = run.episodes[-1].x[30], run.episodes[-1].u[30]
+    assert run.success
+    assert np.allclose(run.model.prior_params * (1 + run.model.weights[0, :2]), [1, 9.81], rtol=0.05)
+    assert np.allclose(run.model(x, u), plant(x, u), atol=2e-3)
+    run.model.save(tmp_path / "model.npz")
+    assert np.array_equal(ocrl.load_model(tmp_path / "model.npz", prior)(x, u), run.model(x, u))
+    with pytest.raises(ValueError, match="prior"):
+        ocrl.load_model(tmp_path / "model.npz")
+
+
+def test_files_of_format_1_open():
+    folder = Path(__file__).parent / "format1"
+    model, plan = ocrl.load_model(folder / "model.npz"), ocrl.load_controller(folder / "controller.npz")
+    f, task = machines.builtin("cartpole")
+    x = simulate(f, plan, task.x0, 300)
+    assert np.abs(x[-1]).max() < 0.01
+    assert np.allclose(model(x[40], plan(40, x[40])), x[41], atol=2e-3)
+    assert np.allclose(ocrl.load_policy(folder / "policy.npz")([1.0, 0.0]), 0, atol=0.05)
+
+
+def test_other_files_are_refused(tmp_path):
+    path = tmp_path / "file.npz"
+    for content, message in [
+        ({"kind": "model", "version": 1, "weights": np.array([print], dtype=object)}, "not a model"),
+        ({"kind": "controller", "version": 1}, "holds a controller"),
+        ({"kind": "model", "version": 99}, "version 99"),
+        ({"kind": "model", "version": 1}, "damaged"),
+    ]:
+        np.savez(path, **content)
+        with pytest.raises(ValueError, match=message):
+            ocrl.load_model(path)
+
+
+def test_a_model_for_another_step_is_refused():
+    with pytest.raises(ValueError, match=r"0\.05 s.*0\.1 s"):
+        ocrl.ilqr(fit(swinging()), replace(pendulum()[1], dt=0.1))
