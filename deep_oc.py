@@ -32,7 +32,7 @@ from tasks import positive, vector, whole
 MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs
 EFFORTS = ((12, 1000), (20, 2000))  # units a layer and samples a stage: a first try, and a second
-GOOD_GAP = 0.003  # no second try below this
+GOOD_GAP = 0.001  # no second try below this
 BLURS = 0.1 * 0.8 ** np.arange(30)  # the width of a ridge at each stage, in half-widths of the box
 REACH = 0.04  # how far a ridge can move in one round of `_sharpen`, likewise
 
@@ -138,13 +138,14 @@ def deep_oc(
     for width, samples in EFFORTS:
         policy = _untrained(objective, paths, width, noise, paper, rng)
         stages = _train(objective, policy, samples, noise, paper, rng, say)
+        # Noise that blurs less than the network can resolve is as good as none.
         noisy = np.any(noise**2 / 2 > BLURS[12] * policy.half * policy.speed)
         if paper or noisy:  # rollouts without noise are no judge of these
             *_, policy = islice(stages, None if paper else 15)
         else:
             policy = _select(objective, stages, paths.floor, rng)
         gap = paths.gap(rollout_costs(objective, policy.rows, paths.starts))
-        say(f"self-check: {gap:+.4%} against direct optimisation of single trajectories")
+        say(f"self-check: {100 * gap:.3g}% costlier than trajectories optimised one by one")
         tries.append(replace(policy, gap=gap))
         if gap < GOOD_GAP or paper or noisy:
             break
@@ -181,8 +182,9 @@ def _train(
     n, half, weights = objective.n, policy.half, policy.weights
     x = _uniform(policy.low, policy.high, samples, rng)
     # Each entry of (10) is measured in its own typical size, so that no unit matters.
-    p = objective.derivatives(x[:, :n], policy.speed * rng.choice([-1, 1], (samples, n)), x[:, n:])
-    unit = np.sqrt(np.mean(p[0][:, n:] ** 2, axis=0)) * (objective.discount + policy.speed / half)
+    v = policy.speed * rng.choice([-1, 1], (samples, n))
+    p = objective.derivatives(x[:, :n], v, x[:, n:])[0][:, n:]
+    unit = np.sqrt(np.mean(p**2, axis=0)) * (objective.discount + policy.speed / half)
 
     def error(weights: Array, x: Array, discount: Array, nu: Array) -> Array:
         def pi(q: Array) -> Array:
@@ -234,12 +236,12 @@ def _select(objective: Objective, stages: Iterator[Policy], floor: float, rng: G
             best, least = policy, new
         if idle == 3:  # the ridges are as thin as the network can make them
             break
-    starts = np.vstack([starts, _by_jump(best, rng)[0][:1000]])
+    starts = np.vstack([starts, _by_jump(best, rng)[0][:1000]])  # J now stresses the ridges
     least = J(best) * (1 - 3e-4)  # sharpening costs accuracy elsewhere, so it must gain clearly
     for done, policy in enumerate(_sharpen(objective, smooth := best, rng)):
         if (new := J(policy)) < least:
             best, least = policy, new
-        if done and best is smooth:
+        if done and best is smooth:  # two rounds without a gain
             break
     return best
 

@@ -141,15 +141,19 @@ class Paths:
 
     def gap(self, costs: Array) -> float:
         """By what share `costs` exceed these on average. A constant in r does not change it."""
-        excess, best = np.mean(costs - self.costs), np.mean(self.costs) - self.floor
+        excess = np.maximum(costs - self.costs, 0).mean()  # a lucky start must not hide a bad one
+        best = self.costs.mean() - self.floor
         return float(excess / max(best, 1e-9 * abs(self.floor), 1e-12))
 
 
 def survey(objective: Objective, rng: Generator) -> Paths:
-    """The best paths from 32 starts. Half are corners, where paths tend to leave the box."""
+    """The best paths from 32 starts, for the self-check and to see where optimal paths lead."""
     low, high = objective.low, objective.high
     starts = rng.uniform(low, high, (32, len(low)))
-    starts[::2] = np.where(starts[::2] < (low + high) / 2, low, high)
+    # Paths tend to leave the box at its corners. With extra inputs a corner pairs the most extreme
+    # start with the most extreme input: too rare a case to decide where the network is trained.
+    if len(low) == objective.n:
+        starts[::2] = np.where(starts[::2] < (low + high) / 2, low, high)
     paths = best_paths(objective, starts, rng)
     if not np.all(np.abs(paths.q - starts[:, None, : objective.n]) < 1e6 * objective.half):
         raise ValueError("J has no minimum: the cost keeps falling as q runs away from the box")

@@ -25,6 +25,7 @@ GOALS = np.array([[-1.0, 0.0], [1.0, 0.0]])
 START = np.array([0.05, 1.5])  # just right of the ridge between the goals
 JOINTS = np.array([-1.8, 0.5]), np.array([0.3, 2.5])
 TARGETS = np.array([0.9, -0.5]), np.array([1.7, 0.5])
+RUNS_AWAY = "The policy runs away from the goal: training ended in a wrong minimum of (11)."
 
 Say = Callable[[str], None]
 
@@ -119,7 +120,7 @@ def navigate(seed: int, paper: bool, say: Say, noise: float = 0.5) -> Demo:
         runs[name] = simulate(objective, law, START, kicks)
         costs[name] = float(runs[name].costs.mean())
         seconds[name] = simulate(objective, law, START, kicks[:, :1]).seconds
-        say(f"{name:<12}{costs[name]:>10.3f}{1e3 * seconds[name]:>11.3f}")
+        say(f"{name:<12}{costs[name]:>10.4g}{1e3 * seconds[name]:>11.3f}")
     by_ilqr = replan_with_ilqr(objective, START, kicks[:, :1])
     say(
         f"replanning with warm-started iLQR takes {1e3 * by_ilqr.seconds:.1f} ms a step; on the"
@@ -132,6 +133,7 @@ def navigate(seed: int, paper: bool, say: Say, noise: float = 0.5) -> Demo:
         f" its best tracker costs {more['tracker']:+.1%}, and replanning {more['replanning']:+.1%}"
         f" at {faster:.0f} times the time a step."
     )
+    sentence = sentence if more["tracker"] > -0.99 else RUNS_AWAY
     summary = {"noise": float(noise), "cost": costs, "tracker_gain": gain}
     summary["seconds_per_step"] = seconds | {"replanning_with_ilqr": by_ilqr.seconds}
     data = _flow(objective, policy, 0) | {"goals": GOALS, "runs": runs}
@@ -153,6 +155,7 @@ def obstacle(seed: int, paper: bool, say: Say) -> Demo:
         f"From {len(starts)} starts the policy costs {mean:+.3%} against trajectories optimised"
         f" one by one, and {worst:+.2%} at worst."
     )
+    sentence = sentence if mean < 100 else RUNS_AWAY
     summary = {"mean_gap": mean, "worst_gap": worst}
     achieved = mean < 0.003 and worst < 0.02
     return Demo(policy, achieved, sentence, summary, data | {"best": best.q[shown]})
@@ -172,6 +175,7 @@ def arm(seed: int, paper: bool, say: Say) -> Demo:
         f" {more:+.2%} against replanning for a moving one, which takes"
         f" {seconds['replanning'] / seconds['policy']:.0f} times as long a step."
     )
+    sentence = sentence if policy.gap < 100 else RUNS_AWAY
     summary = {"mean_gap": _finite(policy.gap), "cost": costs, "seconds_per_step": seconds}
     poses = {name: batched(links, START)(run.q[:, 0]) for name, run in runs.items()}
     misses = {name: np.linalg.norm(p[:, 1] - moving_target(), axis=1) for name, p in poses.items()}

@@ -60,7 +60,7 @@ def _lqr(demo: Demo) -> Figure:
         plain.plot(d["q"], v, color=BLUE if right else RED)
     plain.set(xlabel="position $q$", ylabel="learned velocity $v$")
     plain.set_title(
-        f"(11) as printed\n{d['right'].count(False)} of {len(d['right'])} seeds go wrong"
+        f"(11) as printed\nwrong on {d['right'].count(False)} of {len(d['right'])} seeds"
     )
     loss.legend(loc="upper center", frameon=False)
     plain.legend(loc="upper center", frameon=False)
@@ -99,7 +99,7 @@ def _noise(demo: Demo) -> Figure:
         ax.plot(*run.q[-1].T, ".", color=COLOURS[name], ms=5, mec="black", mew=0.3)
         ax.plot(*run.q[0, 0], "o", color="white", mec="black", ms=11)
         cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
-        ax.set_title(f"{TITLES[name]}\nmean cost {cost:.3f},  {ms:.2g} ms a step")
+        ax.set_title(f"{TITLES[name]}\nmean cost {cost:.4g},  {ms:.2g} ms a step")
     figure.suptitle(
         f"The same noise, $\\sigma$ = {summary['noise']:g}, from the white start."
         " Lines: a few runs. Dots: where all runs end."
@@ -114,7 +114,7 @@ def _obstacle(demo: Demo) -> Figure:
     followed = paths.plot(*d["followed"].transpose(2, 0, 1), color=BLUE, lw=4)
     best = paths.plot(*d["best"].transpose(2, 1, 0), "--", color=ORANGE, lw=1.8)
     paths.plot(*d["followed"][0].T, "o", color="white", mec="black", ms=8)
-    paths.set_title(f"Mean cost {demo.summary['mean_gap']:+.3%} against the optimum")
+    paths.set_title(f"Mean cost {100 * demo.summary['mean_gap']:+.2g}% against the optimum")
     handles, labels = flow.get_legend_handles_labels()
     handles, labels = [*handles, followed[0], best[0]], [*labels, "policy", "optimised trajectory"]
     figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
@@ -150,7 +150,7 @@ def _arm(demo: Demo) -> Figure:
     _scene(scene, d)(len(d["t"]) - 1)
     for (name, distance), lw in zip(d["misses"].items(), (6, 2), strict=True):
         cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
-        label = f"{TITLES[name]}: cost {cost:.4f}, {ms:.2g} ms a step"
+        label = f"{TITLES[name]}: cost {cost:.4g}, {ms:.2g} ms a step"
         miss.plot(d["t"], distance, color=COLOURS[name], lw=lw, label=label)
     miss.set(xlabel="time (s)", ylabel="distance from hand to target", ylim=(0, None))
     miss.set_title("Neither knows where the target goes next")
