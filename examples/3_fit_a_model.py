@@ -1,0 +1,87 @@
+# %% [markdown]
+# # 3. Fitting a model
+#
+# Pritzkoleit, Knoll and Röbenack, equations (8)-(14), (16) and (17). Runs in about 3 s.
+#
+# A network learns the change of the state in one step, (8), by least squares on standardized data,
+# (13). The data here are 15 s of random pushes, which never lift the pendulum far. A planner will
+# ask the model about the upright position all the same.
+
+# %%
+import autograd.numpy as np
+import checks
+import matplotlib.pyplot as plt
+
+import fitting
+import ocrl
+
+dt, rng = 0.05, np.random.default_rng(0)
+plant = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) - 0.3 * x[1] + u[0]]), dt)
+
+
+def record(steps):
+    """Push the hanging pendulum at random, and hold each push for five steps."""
+    x, u = [np.array([np.pi, 0.0])], np.repeat(rng.uniform(-4, 4, (steps // 5, 1)), 5, axis=0)
+    for u_k in u:
+        x.append(plant(x[-1], u_k))
+    return fitting.Stretch(np.array(x), u, kept=np.ones(len(u), dtype=bool))
+
+
+train, test = record(300), record(100)
+
+# %% [markdown]
+# Fit three models, each with more knowledge built in. The second follows section 3.3: it learns
+# the velocity's change only, and sees the angle as sine and cosine. The third is this library's
+# default. It first fits terms that rigid bodies have, and leaves only the rest to the network.
+
+# %%
+recipes = {
+    "plain network": fitting.Recipe(shortcut=False, mechanical=False, trig=False),
+    "with section 3.3": fitting.Recipe(shortcut=False),
+    "with rigid-body terms": fitting.Recipe(),
+}
+models = {name: fitting.fit_model([train], dt, [0], r, rng) for name, r in recipes.items()}
+angles, errors = np.linspace(0, 2 * np.pi, 121), {}
+
+
+def acceleration(f):
+    """Over one step from rest at each angle, without a push."""
+    return np.array([f(np.array([angle, 0.0]), np.zeros(1))[1] / dt for angle in angles])
+
+
+for name, model in models.items():
+    predicted = np.array([model(x, u) for x, u in zip(test.x[:-1], test.u, strict=True)])
+    held_out = np.sqrt(np.mean((predicted - test.x[1:])[:, 1] ** 2)) / dt
+    errors[name] = np.abs(acceleration(model) - acceleration(plant))
+    print(f"{name}: off by {held_out:.2g} rad/s² on new pushes, {errors[name][0]:.2g} upright")
+
+# %% [markdown]
+# ## Exercise
+#
+# In a mechanical system x = (q, v), and the network need only give the change dv of the
+# velocities. Complete the difference model f_d of (8). Equation (17) moves q with the old velocity,
+# an error that no amount of data removes: use the mean of the old and the new velocity.
+
+
+# %%
+def difference(x, dv, dt):
+    """The change (2p,) of x = (q, v) in a step of dt, in which v (p,) changes by dv (p,)."""
+    raise NotImplementedError
+
+
+print(checks.difference(difference))
+
+# %%
+fig, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
+for name, model in models.items():
+    left.plot(angles, acceleration(model), label=name)
+    right.semilogy(angles, errors[name])
+left.plot(angles, acceleration(plant), "k--", label="the plant")
+for ax in (left, right):
+    ax.axvspan(train.x[:, 0].min(), train.x[:, 0].max(), color="0.9", label="angles in the data")
+    ax.set_xlabel("angle from upright (rad)")
+left.set(ylabel="acceleration (rad/s²)", title="All fit the data")
+right.set(ylabel="error of the acceleration (rad/s²)", title="Structure decides what lies beyond")
+fig.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+fig.savefig("3_fit_a_model.png")
+plt.show()

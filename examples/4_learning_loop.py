@@ -1,0 +1,78 @@
+# %% [markdown]
+# # 4. The learning loop
+#
+# Pritzkoleit, Knoll and Röbenack, Algorithm 3 and equation (15). Runs in about 5 s.
+#
+# Lesson 3 showed that a network is right only where it has data. So fit, plan, try the plan, and
+# fit again: a plan that fails collects data just where the model was wrong. `shortcut=False` leaves
+# out the library's rigid-body terms, so that the network has everything to learn.
+
+# %%
+import autograd.numpy as np
+import checks
+import matplotlib.pyplot as plt
+
+import ocrl
+
+dt = 0.05
+plant = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) - 0.1 * x[1] + u[0]]), dt)
+task = ocrl.Task(
+    x0=[np.pi, 0],
+    goal=[0, 0],
+    dt=dt,
+    steps=100,
+    cost=lambda x, u: dt * (x[0] ** 2 + 0.1 * x[1] ** 2 + 0.05 * u @ u),
+    final_cost=lambda x: 5 * x[0] ** 2 + 0.5 * x[1] ** 2,
+    u_bounds=(-5, 5),
+    angles=[0],
+    tolerance=[0.05, 0.2],  # how near to the goal an episode must end
+)
+
+
+def report(episode):
+    kept = f"{episode.kept.sum()} of {len(episode.u)} steps kept"
+    print(f"cost {episode.cost:5.1f}, {kept}: {episode.outcome}")
+
+
+run = ocrl.mbrl(plant, task, seed=0, shortcut=False, epsilon=1e-3, on_episode=report)
+print(f"{run.reason}, after {sum(e.seconds for e in run.episodes):.1f} s on the plant")
+
+known = ocrl.collocation(plant, task)  # for comparison only: the learner never sees the equations
+print(f"a plan on the true model costs {known.cost:.1f}")
+
+# %% [markdown]
+# ## Exercise
+#
+# Steps that the model predicts already would only crowd out the rare ones, so (15) keeps a step
+# only if its squared error exceeds epsilon. `model(x, u)` predicts the next state from one state.
+# Count the error of the velocities, the second half of the state, and divide it by
+# `model.change_spread` first, so that one epsilon suits any units.
+
+
+# %%
+def surprising(model, x, u, epsilon):
+    """For states x (T + 1, n) and controls u (T, m): which steps (T,) to keep, True or False."""
+    raise NotImplementedError
+
+
+print(checks.surprising(surprising))
+
+# %%
+fig, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
+seconds = np.cumsum([e.seconds for e in run.episodes])
+left.plot(seconds, [e.cost for e in run.episodes], color="0.8")
+for i, e in enumerate(run.episodes):
+    left.plot(seconds[i], e.cost, "o", color=f"C{i}", label=f"{i + 1}: {e.outcome}")
+    right.plot(*e.x.T, color=f"C{i}", linewidth=0.6)
+    right.plot(*e.x[:-1][e.kept].T, ".", color=f"C{i}")
+left.axhline(known.cost, color="k", linestyle="--", label="a plan on the true model")
+left.set(xlabel="time on the plant (s)", ylabel="cost J", title="Each episode's cost")
+left.legend(title="episode")
+right.plot([], [], "k.", label="a step that was kept")
+right.plot(*task.x0, "ks", label="start")
+right.plot(*task.goal, "k*", markersize=12, label="goal")
+right.set(xlabel="angle from upright (rad)", ylabel="rate (rad/s)")
+right.set_title("The data grow towards the goal")
+right.legend()
+fig.savefig("4_learning_loop.png")
+plt.show()
