@@ -42,4 +42,4 @@ class Plan:
 
 def load_controller(path: str | Path) -> Plan:
     """Read what `Plan.save` or a command wrote."""
-    return Plan(**storage.load(path, "controller"))
+    return Plan(**storage.load(path, "controller", [f.name for f in fields(Plan)]))

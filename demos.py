@@ -79,16 +79,10 @@ def demonstrate(
     return Demo(name, task, optimum, run, trial, summary, _sentence(summary))
 
 
-def _outcome(episode: Episode) -> str:
-    if episode.plan is None:
-        return ", ".join(filter(None, ["explored", episode.ending]))
-    return "reached the goal" if episode.success else episode.ending or "missed the goal"
-
-
 def _line(number: int, e: Episode, optimum: float) -> str:
     kept = f"{e.kept.sum()} of {len(e.kept)}"
     costs = f"{e.cost:11.3f} {e.cost / optimum:10.3f}"
-    return f"{number:7d} {e.seconds:8.2f} {costs} {kept:>13}  {_outcome(e)}"
+    return f"{number:7d} {e.seconds:8.2f} {costs} {kept:>13}  {e.outcome}"
 
 
 def _score(
@@ -119,7 +113,7 @@ def _score(
         "within_3_percent_s": next((t for t, J in successes if 1.03 * optimum.cost >= J), None),
         "episodes": [
             {"seconds": e.seconds, "cost": e.cost, "steps": len(e.u), "kept": int(e.kept.sum())}
-            | {"success": e.success, "outcome": _outcome(e)}
+            | {"success": e.success, "outcome": e.outcome}
             for e in run.episodes
         ],
     }

@@ -231,7 +231,7 @@ class Model:
 
 def load_model(path: str | Path, prior: Function | None = None) -> Model:
     """Read a saved model. One that was learned on a prior of your own needs that `prior` again."""
-    arrays = storage.load(path, "model")
+    arrays = storage.load(path, "model", [f.name for f in fields(Model)])
     if arrays["prior"] == "own" and prior is None:
         raise ValueError(f"{path} was learned on a prior: call load_model(path, prior=...) with it")
     arrays["prior"] = {"none": None, "own": prior, "cart": CartPrior(arrays["dt"])}[arrays["prior"]]

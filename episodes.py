@@ -24,6 +24,12 @@ class Episode:
     plan: Plan | None = None  # what was tried; None for random controls
     model: Model | None = None  # what that plan was made on
 
+    @property
+    def outcome(self) -> str:
+        if self.plan is None:
+            return f"explored, {self.ending}" if self.ending else "explored"
+        return "reached the goal" if self.success else self.ending or "missed the goal"
+
 
 def run_episode(
     plant: Function,

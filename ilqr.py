@@ -191,17 +191,24 @@ def _first_rollout(problem: Problem, x: Array | None, u: Array) -> tuple[Array, 
 
 
 def dare(A: Array, B: Array, C: Array) -> tuple[Array, Array] | None:
-    """P and K_LQR of (34) for the cost Hessian C over (x, u); None if no gain stabilises."""
-    n = len(A)
-    C = (C + C.T) / 2
+    """P and K_LQR of (34) for the cost Hessian C over (x, u); None if no gain keeps it bounded."""
+    n, C = len(A), (C + C.T) / 2
     Q, S, R = C[:n, :n], C[:n, n:], C[n:, n:]
-    try:
-        P = solve_discrete_are(A, B, Q, R, s=S)
-        K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + S.T)
-        stable = np.abs(np.linalg.eigvals(A + B @ K)).max() < 1 + 1e-9
-    except (np.linalg.LinAlgError, ValueError):
-        return None
-    return (P, K) if stable else None
+    R = R + np.diag((np.diag(R) == 0) & ~B.any(axis=0))  # a control with neither cost nor effect
+    # A state that rests and cannot be moved leaves the DARE without a solution, unless it fades.
+    for fading in (1, 1 - 1e-7):
+        try:
+            P = solve_discrete_are(fading * A, B, Q, R, s=S)
+            K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + S.T)
+        except (np.linalg.LinAlgError, ValueError):
+            continue
+        if _growth(A + B @ K) < 1 + 1e-7:
+            return P, K
+    return None
+
+
+def _growth(A: Array) -> float:
+    return float(np.abs(np.linalg.eigvals(A)).max())
 
 
 def tracking_gains(problem: Problem, x: Array, u: Array, P: Array | None = None) -> Array:
@@ -219,14 +226,15 @@ def hand_over(problem: Problem, x: Array, u: Array, iterations: int, trouble: st
     (successor,), (F,) = problem.linearize(x_e, u_e)
     lqr = dare(F[:, :n], F[:, n:], problem.costs.expand(np.vstack([x_e, x_e]), u_e)[1][0])
     P, K_hold = lqr or (None, np.zeros((task.controls, n)))
-    K = tracking_gains(problem, x, u, P)  # (35)
+    holds = lqr is not None and _growth(F[:, :n] + F[:, n:] @ K_hold) < 1 - 1e-7
+    K = tracking_gains(problem, x, u, P if holds else None)  # (35)
     stepped = rollout(problem, x, u, K)  # so that stepping f with the plan gives plan.x
     J = problem.costs.total(*stepped)
     x, u = stepped if np.isfinite(J) else (x, u)
     faults = ([trouble] if trouble else []) + ([] if np.isfinite(J) else ["its rollout blows up"])
     faults += [] if task.inside(x) else ["it leaves x_bounds"]
     faults += _goal_faults(problem, x, K_hold, successor)
-    notes = [] if lqr else ["no linear feedback can hold the goal (the DARE has no solution)"]
+    notes = [] if holds else ["the DARE finds no gain that can hold the goal in every state"]
     reason = "; ".join((faults or ["converged"]) + notes)
     bounds, angles = np.array(task.u_bounds), np.array(task.angles, dtype=int)
     return Plan(

@@ -17,7 +17,7 @@ from dynamics import Model
 from episodes import Episode, run_episode
 from fitting import EPSILON, Recipe, Stretch, check_size, fit_model, surprising
 from ilqr import ilqr
-from tasks import Costs, Task, checked, generic_point, random_controls, vector, whole
+from tasks import Costs, Task, checked, generic_point, not_negative, random_controls, vector, whole
 
 PLANNERS: dict[str, Function] = {"collocation": collocation, "ilqr": ilqr}
 
@@ -44,6 +44,8 @@ class Settings(Recipe):
         if self.distrust and self.members < 2:
             raise ValueError("distrust needs an ensemble: set members to 2 or more")
         whole("max_episodes", self.max_episodes, 1)
+        not_negative("epsilon", self.epsilon, 1)
+        not_negative("distrust", self.distrust, 1)
 
 
 PAPER: dict[str, Any] = {
@@ -91,7 +93,7 @@ def mbrl(
     rng, sensor = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     costs, options, n = Costs(task), Settings(**settings), len(task.x0)
     check_size(n, task.controls)
-    physics, noise = (prior, _check_prior(task, prior, prior_params)), vector("noise", noise, n)
+    physics, noise = (prior, _check_prior(task, prior, prior_params)), not_negative("noise", noise, n)
     episodes: list[Episode] = []
     model, plan, reason = None, None, f"stopped at the limit of {options.max_episodes} episodes"
 
@@ -143,12 +145,12 @@ def _converged(episodes: list[Episode], plan: Plan) -> str | None:
     best = best_episode(episodes)
     if best is None:
         return None
-    if best.success and plan.cost > best.cost - 0.005 * abs(best.cost):
+    if best.success and plan.cost > best.cost - 0.01 * abs(best.cost):
         return "converged: the new model promises no better plan"
-    good = best.cost + 0.005 * abs(best.cost)
+    good = best.cost + 0.01 * abs(best.cost)
     since = next(i for i, e in enumerate(episodes) if e is best or (e.success and e.cost < good))
-    if best.success and len(episodes) - since > 3:
-        return "converged: three more episodes were no better"
+    if best.success and len(episodes) - since > 2:
+        return "converged: two more episodes were no better"
     if sum(e.plan is not None and not e.ending and not e.kept.any() for e in episodes[-3:]) == 3:
         return "stuck: the model predicts the plant, but its best plan misses the goal"
     return None
@@ -171,9 +173,11 @@ def _plan(
 
 
 def _with_reserve(task: Task, episodes: list[Episode]) -> Task:
-    """Leave the feedback room inside the bounds: more after each failure, until a plan works."""
-    failures = sum(e.plan is not None for e in episodes) * (not any(e.success for e in episodes))
-    share = min(0.04 * failures, 0.12)
+    """Leave the feedback room inside the bounds: more after a failure, less after a success."""
+    share = 0.0
+    for episode in episodes:
+        if episode.plan is not None:
+            share = float(np.clip(share + (-0.06 if episode.success else 0.04), 0, 0.12))
     near = np.sort([task.x0, task.goal], axis=0)
     x_bounds = (1 - share - 0.02) * np.array(task.x_bounds) + (share + 0.02) * near
     u_bounds = (1 - share) * np.array(task.u_bounds) + share * task.u_goal.clip(*task.u_bounds)

@@ -184,8 +184,7 @@ def ablation(results: dict[str, list[dict[str, Any]]], path: Path) -> None:
 
 def animation(demo: Demo, path: Path) -> None:
     """The first episodes and the last ones in real time, or the one trial on a known model."""
-    scenes = [(f"episode {i}: {e['outcome']}", episode.x) for i, (e, episode) in
-              enumerate(zip(demo.summary["episodes"], demo.run.episodes, strict=True), 1)]  # fmt: skip
+    scenes = [(f"episode {i}: {e.outcome}", e.x) for i, e in enumerate(demo.run.episodes, 1)]
     scenes = scenes if len(scenes) <= 5 else [*scenes[:2], scenes[len(scenes) // 2], *scenes[-2:]]
     if not scenes and demo.trial:
         scenes = [("planned on the true model", demo.trial.x[: round(1.2 * demo.task.steps)])]

@@ -1,6 +1,7 @@
 """The one stored format: a NumPy .npz archive of plain arrays, with its kind and a version."""
 
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ def save(path: str | Path, kind: str, arrays: dict[str, Any]) -> None:
     draft.replace(path)
 
 
-def load(path: str | Path, kind: str) -> dict[str, Any]:
+def load(path: str | Path, kind: str, names: Iterable[str] = ()) -> dict[str, Any]:
     """Read the arrays back; numbers and text come back as such. Never unpickles."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -29,4 +30,6 @@ def load(path: str | Path, kind: str) -> dict[str, Any]:
         raise ValueError(f"{path} holds a {found}, not a {kind}")
     if version > VERSION:
         raise ValueError(f"{path} has format version {version}; this ocrl reads up to {VERSION}")
+    if missing := set(names) - set(arrays):
+        raise ValueError(f"{path} is damaged: it lacks {sorted(missing)}")
     return arrays

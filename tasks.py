@@ -144,6 +144,12 @@ def positive(name: str, value: Any) -> float:
     return float(number)
 
 
+def not_negative(name: str, value: Any, size: int) -> Array:
+    if np.any((array := vector(name, value, size)) < 0):
+        raise ValueError(f"{name} must not be negative, but is {value!r}")
+    return array
+
+
 def indices(name: str, value: Any, size: int) -> tuple[int, ...]:
     entries = np.ravel(() if value is None else value)
     if entries.dtype == bool or not all(i in range(size) for i in entries):
