@@ -35,6 +35,9 @@ class Plan:
             u = self.K_hold @ wrap(x - self.goal, self.angles) + self.u_goal  # (36)
         return u.clip(*self.u_bounds)
 
+    def __repr__(self) -> str:
+        return f"<Plan of {len(self.u)} steps, cost {self.cost:.6g}: {self.reason}>"
+
     def save(self, path: str | Path) -> None:
         """Write the plan for `load_controller`."""
         storage.save(path, "controller", {f.name: getattr(self, f.name) for f in fields(self)})

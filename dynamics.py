@@ -132,6 +132,7 @@ class Model:
     activation: str
     links: Array  # (outputs, outputs): turns joint rates into the links' own; empty if no shortcut
     turns: Array  # (rows, n): the angles whose sines and cosines the shortcut sees
+    slips: Array  # (rows, n): rates whose soft sign is an input, since dry friction follows it
     pushed: bool  # whether a control's effect depends on the angles, beyond the mass matrix
     weights: Array  # (members, P): the first estimate's, then the network's
     prior_params: Array  # as first guessed; the weights hold their relative change
@@ -143,6 +144,9 @@ class Model:
         """The next state; for an ensemble, the mean of its members."""
         first, *others = self.members(x, u)
         return sum(others, first) / len(self.weights) if others else first
+
+    def __repr__(self) -> str:
+        return f"<Model of {', '.join(self.names)}: dt {self.dt:g} s, {self.weights.size} weights>"
 
     def members(self, x: Any, u: Any) -> list[Array]:
         """The next state according to each member of the ensemble."""
@@ -173,7 +177,8 @@ class Model:
         z = np.concatenate([x, u])
         plain = np.delete(np.arange(len(z)), self.angles)
         trig = [np.sin(x[self.angles]), np.cos(x[self.angles])] if len(self.angles) else []
-        return np.concatenate([((z - self.mean) / self.spread)[plain], *trig])
+        signs = [np.tanh(self.slips @ x)] if len(self.slips) else []
+        return np.concatenate([((z - self.mean) / self.spread)[plain], *trig, *signs])
 
     def difference(self, x: Array, change: Array) -> Array:
         """f_d of (8). In a mechanical system the positions follow from the velocities (17)."""
@@ -184,14 +189,13 @@ class Model:
     def terms(self, x: Array, u: Array) -> Array:
         """What the shortcut is linear in: the inputs, and the forces found in rigid bodies.
 
-        Those are dry friction, and each sine and cosine times 1 (gravity), a squared rate of turn
+        Those are each sine and cosine times 1 (gravity), a squared rate of turn
         (whirl) or a control (a push from outside). Without (17), other states replace the rates.
         """
         terms = [np.ones(1), self.inputs(x, u)]
         n, p, size = len(x), len(self.blend), np.hypot(self.mean, self.spread)
         if len(self.turns):
             if p:
-                terms.append(np.tanh(x[p:] * (20 / size[p:n])))
                 states = (self.links @ x[p:] / size[p:n])[self.angles] ** 2
             else:
                 states = (x / size[:n])[np.delete(np.arange(n), self.angles)]

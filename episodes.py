@@ -24,6 +24,9 @@ class Episode:
     plan: Plan | None = None  # what was tried; None for random controls
     model: Model | None = None  # what that plan was made on
 
+    def __repr__(self) -> str:
+        return f"<Episode of {self.seconds:.4g} s, cost {self.cost:.6g}: {self.outcome}>"
+
     @property
     def outcome(self) -> str:
         if self.plan is None:

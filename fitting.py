@@ -129,6 +129,7 @@ def _standardized(
     if not recipe.standardize:
         moments = [(0 * mean, np.ones(len(mean))) for mean, _ in moments]
     (mean, spread), (change_mean, change_spread) = moments
+    slips = _slips(z[:, :n], len(blend), angles) if recipe.shortcut and len(angles) else np.empty((0, n))
     return Model(
         dt=dt,
         angles=np.array(angles, dtype=int),
@@ -138,7 +139,8 @@ def _standardized(
         change_mean=change_mean,
         change_spread=change_spread,
         network_spread=change_spread,
-        sizes=np.array([len(mean) + len(angles), recipe.units, recipe.units, n - len(blend)]),
+        slips=slips,
+        sizes=np.array([len(mean) + len(angles) + len(slips), recipe.units, recipe.units, n - len(blend)]),
         activation=recipe.activation,
         links=np.empty((0, 0)),
         turns=np.empty((0, n)),
@@ -148,6 +150,13 @@ def _standardized(
         seen=z[:0],
         names=np.array([f"x{i}" for i in range(n)] + [f"u{i}" for i in range(len(mean) - n)]),
     )
+
+
+def _slips(x: Array, p: int, angles: Sequence[int]) -> Array:
+    """Each joint's rate, alone and against the joint before it, in tenths of its usual size."""
+    rates = np.eye(x.shape[1])[[p + i for i in angles if i < p]]
+    rows = np.vstack([rates, np.diff(rates, axis=0)])
+    return 10 * rows / _nonzero(np.sqrt(np.mean((x @ rows.T) ** 2, axis=0)))[:, None]
 
 
 def _deviation(a: Array) -> Array:
@@ -206,17 +215,18 @@ def _best_shortcut(blank: Model, batch: Sequence[Array], recipe: Recipe) -> Mode
     def error(model: Model) -> float:
         return float(np.linalg.norm(_errors(model, batch)))
 
-    pushed = min((_train_estimate(form, batch, recipe) for form in forms), key=error)
+    few = [a[:: len(a) // 400 + 1] for a in batch]  # enough to tell the forms apart
+    pushed = min((_train_estimate(form, few, recipe) for form in forms), key=error)
     # Under feedback the controls mirror the angles, and their products fit well but predict badly.
-    geared = _train_estimate(replace(pushed, pushed=False, weights=blank.weights), batch, recipe)
-    return pushed if error(pushed) < 0.7 * error(geared) else geared
+    geared = _train_estimate(replace(pushed, pushed=False, weights=blank.weights), few, recipe)
+    return _train_estimate(pushed if error(pushed) < 0.7 * error(geared) else geared, batch, recipe)
 
 
 def _looks_noisy(model: Model, data: Sequence[Stretch]) -> bool:
     """A wrong measurement spoils two steps in a row, in opposite directions."""
     errors = [_step_errors(model, s.x, s.u) for s in data if len(s.u) > 2 * NOISY_HORIZON]
     echo, power = sum(np.sum(e[1:] * e[:-1]) for e in errors), sum(np.sum(e**2) for e in errors)
-    return bool(echo < -0.25 * power and power > 1e-8 * sum(e.size for e in errors))
+    return bool(echo < -0.15 * power and power > 1e-8 * sum(e.size for e in errors))
 
 
 # ---- Training
@@ -227,7 +237,7 @@ def _train_estimate(model: Model, batch: Sequence[Array], recipe: Recipe) -> Mod
     if not model.first_weights():
         return model
     w = model.weights[0] if model.weights.size else np.zeros(model.first_weights())
-    trainer, decay = _objective(model, w, batch, recipe, np.ones(1))
+    trainer, decay = _objective(model, w, batch, recipe, np.ones(1), np.empty(0))
     return replace(model, weights=trainer.train(w, batch, 30, decay, 1e-2, ACCURATE**2)[None])
 
 
@@ -240,8 +250,10 @@ def _train_networks(
         left = np.maximum(np.sqrt(np.mean(_errors(model, batch) ** 2, axis=0)), ACCURATE)
     model = replace(model, network_spread=model.change_spread * left[-len(model.change_spread) :])
     networks = [mlp.initial_weights(model.sizes.tolist(), rng, 0.1) for _ in range(recipe.members)]
-    starts = [np.append(model.weights, network) for network in networks]
-    trainer, decay = _objective(model, starts[0], batch, recipe, left)
+    sizes = np.ones(len(networks[0]))  # how large each weight is expected to be
+    sizes[: model.sizes[0] * model.sizes[1]] = np.tile(_relevance(model, batch), model.sizes[1])
+    starts = [np.append(model.weights, sizes * network) for network in networks]
+    trainer, decay = _objective(model, starts[0], batch, recipe, left, sizes)
     weights = []
     for w in starts:
         size = len(batch[0])  # each member of an ensemble sees its own draw from the data
@@ -249,6 +261,22 @@ def _train_networks(
         enough = (ACCURATE / left.max()) ** 2
         weights.append(trainer.train(w, [a[draw] for a in batch], 40, decay, 1e-2, enough))
     return replace(model, weights=np.array(weights))
+
+
+def _relevance(model: Model, batch: Sequence[Array]) -> Array:
+    """Less weight for each input that a prior ignores, such as a cart's place on its track.
+
+    A slope that the network makes up there is small, but enough to upset a delicate balance.
+    """
+    relevance = np.ones(model.sizes[0])
+    if model.prior is not None:
+        x, u, n, p = batch[0][-1], batch[1][-1, 0], batch[0].shape[1], len(model.blend)
+        moved = np.append(x, u) + np.vstack([0 * model.spread, np.diag(model.spread)])
+        changes = np.array([(model(z[:n], z[n:]) - z[:n])[p:] for z in moved])
+        ignored = np.all(np.abs(changes[1:] - changes[0]) <= 1e-9 * model.change_spread, axis=1)
+        plain = np.delete(ignored, model.angles)
+        relevance[: len(plain)] = np.where(plain, 0.03, 1.0)
+    return relevance
 
 
 def _residual(model: Model, batch: Sequence[Array]) -> Function:
@@ -270,7 +298,7 @@ def _errors(model: Model, batch: Sequence[Array]) -> Array:
 
 
 def _objective(
-    model: Model, w: Array, batch: Sequence[Array], recipe: Recipe, unit: Array
+    model: Model, w: Array, batch: Sequence[Array], recipe: Recipe, unit: Array, sizes: Array
 ) -> tuple[mlp.LeastSquares, Function]:
     """The loss, with errors counted in `unit`, and the decay of the weights.
 
@@ -286,8 +314,8 @@ def _objective(
         return (r / (1 + 4 * r**2) ** 0.25 if recipe.robust else r) / unit
 
     def decay(w: Array, loss: float) -> Array:
-        variance = np.full(len(w), 1 / recipe.decay)
-        variance[:k] = 0.3**2 if model.prior else w[:k] ** 2 + 0.03**2
+        first = np.full(k, 0.3**2) if model.prior else w[:k] ** 2 + 0.03**2
+        variance = np.append(first, sizes**2 / recipe.decay)
         return (loss + (ACCURATE / unit.max()) ** 2) / count / variance
 
     return mlp.LeastSquares(residual, w, *(a[0] for a in batch)), decay

@@ -68,19 +68,30 @@ def backward_pass(
 ) -> tuple[Array, Array, float]:
     """(24)-(31) from the end (25) to the start: feedforward k, gains K, and the promised saving."""
     (N, m), n = u.shape, len(v_x)
-    low, high = task.u_bounds[0] - u, task.u_bounds[1] - u
+    room = np.stack([task.u_bounds[0] - u, task.u_bounds[1] - u], axis=1)
     damping = 1 + (mu + 1e-12) * np.eye(m)  # scales the diagonal, so that units do not matter
     k, K, promise = np.empty((N, m)), np.empty((N, m, n)), 0.0
     for i in reversed(range(N)):
-        Q, q = C[i] + F[i].T.dot(V_xx).dot(F[i]), c[i] + v_x.dot(F[i])  # (27)
-        Q_xx, Q_ux, Q_uu, q_x, q_u = Q[:n, :n], Q[n:, :n], Q[n:, n:], q[:n], q[n:]
-        k[i], K[i] = k_i, K_i = control_law(Q_uu * damping, Q_ux, q_u, low[i], high[i])  # (29)
-        slope = q_u + Q_uu.dot(k_i)
-        V_xx = Q_xx + K_i.T.dot(Q_ux + Q_uu.dot(K_i)) + Q_ux.T.dot(K_i)  # (31a)
-        v_x = q_x + slope.dot(K_i) + k_i.dot(Q_ux)  # (31b)
-        V_xx = (V_xx + V_xx.T) * 0.5
-        promise -= k_i.dot(q_u + slope) / 2
+        k[i], K[i], v_x, V_xx, saving = riccati_step(F[i], c[i], C[i], v_x, V_xx, room[i], damping)
+        promise += saving
     return k, K, promise
+
+
+def riccati_step(
+    F: Array, c: Array, C: Array, v_x: Array, V_xx: Array, room: Array, damping: Any = 1.0
+) -> tuple[Array, Array, Array, Array, float]:
+    """(24b): from the next step's cost-to-go to this step's k, K, cost-to-go and saving.
+
+    room (2, m): how far each control may fall and rise.
+    """
+    n = len(v_x)
+    Q, q = C + F.T.dot(V_xx).dot(F), c + v_x.dot(F)  # (27)
+    Q_xx, Q_ux, Q_uu, q_x, q_u = Q[:n, :n], Q[n:, :n], Q[n:, n:], q[:n], q[n:]
+    k, K = control_law(Q_uu * damping, Q_ux, q_u, room[0], room[1])  # (29)
+    slope = q_u + Q_uu.dot(k)
+    V_xx = Q_xx + K.T.dot(Q_ux + Q_uu.dot(K)) + Q_ux.T.dot(K)  # (31a)
+    v_x = q_x + slope.dot(K) + k.dot(Q_ux)  # (31b)
+    return k, K, v_x, (V_xx + V_xx.T) * 0.5, -k.dot(q_u + slope) / 2
 
 
 def control_law(Q_uu: Array, Q_ux: Array, q_u: Array, low: Array, high: Array) -> Any:
@@ -182,7 +193,7 @@ def _first_rollout(problem: Problem, x: Array | None, u: Array) -> tuple[Array, 
     if costs.total(x, u) == np.inf:
         raise FloatingPointError(
             "the dynamics f(x, u) or the cost are not finite along the first guess, even with"
-            " feedback: check them, lower dt, or use ocrl.collocation"
+            " feedback. f must return the next state: for dx/dt, pass ocrl.rk4(ode, dt)"
         )
     return x, u
 

@@ -4,7 +4,7 @@ The plant is a black box. It is only ever stepped, one state at a time, and ever
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import autograd.numpy as anp
@@ -90,6 +90,8 @@ def mbrl(
     on_episode: called with each episode as it ends.
     settings: the fields of `Settings`.
     """
+    if unknown := set(settings) - set(known := [f.name for f in fields(Settings)]):
+        raise ValueError(f"mbrl has no setting {sorted(unknown)}; it has {known}")
     rng, sensor = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     costs, options, n = Costs(task), Settings(**settings), len(task.x0)
     check_size(n, task.controls)
@@ -121,6 +123,10 @@ def mbrl(
             attempt(plan, task.steps, _left_the_plan(plan, model, options))  # steps 3 and 4
     except KeyboardInterrupt:
         reason = "interrupted"
+    return _result(episodes, model, reason)
+
+
+def _result(episodes: list[Episode], model: Model | None, reason: str) -> Run:
     best = best_episode(episodes)
     if best is None or best.plan is None:
         return Run(None, model, episodes, False, reason)
@@ -175,9 +181,12 @@ def _plan(
 def _with_reserve(task: Task, episodes: list[Episode]) -> Task:
     """Leave the feedback room inside the bounds: more after a failure, less after a success."""
     share = 0.0
-    for episode in episodes:
-        if episode.plan is not None:
-            share = float(np.clip(share + (-0.06 if episode.success else 0.04), 0, 0.12))
+    for e in episodes:
+        if e.plan is not None and e.success:  # but keep as much as the feedback did use
+            used = np.std(e.u - e.plan.u, axis=0) / (np.ptp(task.u_bounds, axis=0) / 2 + 1e-300)
+            share = min(max(share - 0.06, 1.5 * used.max()), 0.16)
+        elif e.plan is not None:
+            share = min(share + 0.04, 0.16)
     near = np.sort([task.x0, task.goal], axis=0)
     x_bounds = (1 - share - 0.02) * np.array(task.x_bounds) + (share + 0.02) * near
     u_bounds = (1 - share) * np.array(task.u_bounds) + share * task.u_goal.clip(*task.u_bounds)

@@ -86,21 +86,15 @@ def _task(n: int, **more) -> ocrl.Task:
 
 
 def riccati_step(yours: Callable) -> str:
-    """Lesson 1, against `ilqr.backward_pass`."""
+    """Lesson 1, against `ilqr.riccati_step`."""
     rng = np.random.default_rng(0)
     A, B = rng.normal(size=(3, 3)), rng.normal(size=(3, 2))
     Q, R, P = (M @ M.T + np.eye(len(M)) for M in (rng.normal(size=(n, n)) for n in (3, 2, 3)))
 
     def library(A=A, B=B, Q=Q, R=R):
-        # The pass returns gains and keeps V_xx to itself. An earlier step with A = B = R = I and
-        # Q = 0 reveals it, because its gain is -(I + V_xx)^-1 V_xx. That needs three controls, so
-        # the step of interest gets a third one without effect.
-        eye, wide = np.eye(3), np.column_stack([B, np.zeros(3)])
-        F = np.array([np.hstack([eye, eye]), np.hstack([A, wide])])
-        C = np.array([block_diag(0 * eye, eye), block_diag(Q, R, 1)])
-        free = SimpleNamespace(u_bounds=(-np.inf, np.inf))
-        K = ilqr.backward_pass(F, np.zeros((2, 6)), C, np.zeros(3), P, np.zeros((2, 3)), free)[1]
-        return K[1, :2], np.linalg.inv(eye + K[0]) - eye
+        F, C, room = np.hstack([A, B]), block_diag(Q, R), np.outer([-np.inf, np.inf], np.ones(2))
+        _, K, _, V, _ = ilqr.riccati_step(F, np.zeros(5), C, np.zeros(3), P, room)
+        return K, V
 
     K, V = library()
     untouched = library(B=0 * B)[1]  # Q_xx

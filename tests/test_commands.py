@@ -56,7 +56,7 @@ def test_help_loads_nothing_slow():
         "pendulum --known-model --planner ilqr",
         "triple --known-model",
         "sidestep --dt 0.02",
-        "double --dt 0.02",
+        "double",
     ],
 )
 def test_tasks_are_achieved(words, tmp_path):

@@ -266,6 +266,7 @@ def test_bad_tasks(changes, words):
         ({"activation": "gelu"}, "activation must be"),
         ({"prior": MASS.f}, "prior_params"),
         ({"prior": lambda x, u, p: A.dot(x), "prior_params": [1]}, r"prior\(x, u, p\)"),
+        ({"episodes": 3}, "no setting.*max_episodes"),
         ({"noise": -1}, "noise"),
         ({"epsilon": np.nan}, "epsilon"),
         ({"mechanical": True, "units": 500}, "limit of 64"),
