@@ -54,9 +54,7 @@ def demonstrate(
     optimum = (PLANNERS[settings.get("planner", "collocation")] if known_model else collocation)(
         f, task
     )
-    say(
-        f"True model: cost {optimum.cost:.5f}, {optimum.iterations} iterations, {optimum.reason}"
-    )
+    say(f"True model: cost {optimum.cost:.5f}, {optimum.iterations} iterations, {optimum.reason}")
     if known_model:
         run = Run(optimum, None, [], optimum.converged, optimum.reason)
     else:

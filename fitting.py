@@ -129,7 +129,11 @@ def _standardized(
     if not recipe.standardize:
         moments = [(0 * mean, np.ones(len(mean))) for mean, _ in moments]
     (mean, spread), (change_mean, change_spread) = moments
-    slips = _slips(z[:, :n], len(blend), angles) if recipe.shortcut and len(angles) else np.empty((0, n))
+    slips = (
+        _slips(z[:, :n], len(blend), angles)
+        if recipe.shortcut and len(angles)
+        else np.empty((0, n))
+    )
     return Model(
         dt=dt,
         angles=np.array(angles, dtype=int),
@@ -140,7 +144,9 @@ def _standardized(
         change_spread=change_spread,
         network_spread=change_spread,
         slips=slips,
-        sizes=np.array([len(mean) + len(angles) + len(slips), recipe.units, recipe.units, n - len(blend)]),
+        sizes=np.array(
+            [len(mean) + len(angles) + len(slips), recipe.units, recipe.units, n - len(blend)]
+        ),
         activation=recipe.activation,
         links=np.empty((0, 0)),
         turns=np.empty((0, n)),

@@ -176,7 +176,11 @@ def _report(final: Model, model: Model, train: list[Stretch], held_out: list[Str
     """Judge `model`, which has not seen `held_out`, and hand back `final`, which may have."""
     longest = max(held_out, key=lambda s: len(s.u))
     ahead = [steps for steps in AHEAD if steps <= len(longest.u)]
-    rivals: dict[str, Function] = {"model": model, "linear": _linear_model(train), "no motion": lambda x, u: x}
+    rivals: dict[str, Function] = {
+        "model": model,
+        "linear": _linear_model(train),
+        "no motion": lambda x, u: x,
+    }
     errors = {
         name: np.array([position_errors(f, held_out, steps) for steps in ahead])
         for name, f in rivals.items()

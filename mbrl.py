@@ -95,7 +95,10 @@ def mbrl(
     rng, sensor = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     costs, options, n = Costs(task), Settings(**settings), len(task.x0)
     check_size(n, task.controls)
-    physics, noise = (prior, _check_prior(task, prior, prior_params)), not_negative("noise", noise, n)
+    physics, noise = (
+        (prior, _check_prior(task, prior, prior_params)),
+        not_negative("noise", noise, n),
+    )
     episodes: list[Episode] = []
     model, plan, reason = None, None, f"stopped at the limit of {options.max_episodes} episodes"
 

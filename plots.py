@@ -85,7 +85,10 @@ def model_error(demo: Demo, errors: list[tuple[int, Array, Array | None]], path:
             ylim=(min(map(np.median, sizes)) / 20 + 1e-12, 3 * np.max(sizes)),
             ylabel=f"error of {label}",
         )
-    axes[0].set_title("Model error along the optimal trajectory (Fig. 3)\n" "shaded: up to two standard deviations of an ensemble")
+    axes[0].set_title(
+        "Model error along the optimal trajectory (Fig. 3)\n"
+        "shaded: up to two standard deviations of an ensemble"
+    )
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     axes[-1].set_xlabel("time (s)")
     figure.savefig(path, dpi=110)

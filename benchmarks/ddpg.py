@@ -46,7 +46,9 @@ def swings_up(agent):
     env = CartPole()
     observation, crashed, over = env.reset()[0], False, False
     while not (crashed or over):
-        observation, _, crashed, over, _ = env.step(agent.predict(observation, deterministic=True)[0])
+        observation, _, crashed, over, _ = env.step(
+            agent.predict(observation, deterministic=True)[0]
+        )
     return not crashed and np.all(np.abs(wrap(env.x, task.angles)) <= task.tolerance)
 
 
@@ -58,4 +60,7 @@ if __name__ == "__main__":
         while agent.num_timesteps < cap and not done:
             done = swings_up(agent.learn(250, reset_num_timesteps=False))
         outcome = "first swing-up after" if done else "no swing-up within"
-        print(f"seed {seed}: {outcome} {agent.num_timesteps * task.dt:.0f} s of interaction", flush=True)
+        print(
+            f"seed {seed}: {outcome} {agent.num_timesteps * task.dt:.0f} s of interaction",
+            flush=True,
+        )

@@ -32,7 +32,9 @@ def run(words):
     """The command's summary, with its CPU seconds, peak megabytes and seconds to the first line."""
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, OCRL, *words, "--out", out], stdout=subprocess.PIPE)
+        child = subprocess.Popen(
+            [sys.executable, OCRL, *words, "--out", out], stdout=subprocess.PIPE
+        )
         child.stdout.readline()
         first = time.perf_counter() - start
         child.stdout.read()
@@ -76,4 +78,8 @@ if __name__ == "__main__":
         for command, count in ROWS.items():
             row(command, range(100, 100 + count))
         figures = run(["cartpole"])
-        print("With figures: {cpu:.1f} s CPU, {megabytes:.0f} MB, first line {first_line:.2f} s".format(**figures))
+        print(
+            "With figures: {cpu:.1f} s CPU, {megabytes:.0f} MB, first line {first_line:.2f} s".format(
+                **figures
+            )
+        )

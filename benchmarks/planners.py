@@ -45,7 +45,9 @@ def speed():
     plan, ours = timed(ocrl.ilqr, f, task)
     cost, theirs = min((crocoddyl_plan(task) for _ in range(3)), key=lambda result: result[1])
     print(f"iLQR {plan.cost:.5f} in {ours:.2f} s; Crocoddyl {cost:.5f} in {theirs:.2f} s\n")
-    print("| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Solve (s) | CasADi's | Ratio |")
+    print(
+        "| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Solve (s) | CasADi's | Ratio |"
+    )
     print("|---" * 10 + "|")
     for kind in ("line", "rest"):
         for name in NAMES:
@@ -100,7 +102,9 @@ def scaling():
                 cost=lambda x, u, goal=goal: (x - goal) @ (x - goal) + u @ u, tolerance=None,
                 final_cost=lambda x, goal=goal: (x - goal) @ (x - goal), x_bounds=None,
             )  # fmt: skip
-            problem = Problem(ocrl.rk4(dynamics.cart_with_poles(machines.POLES[3][1:2] * n), dt), task)
+            problem = Problem(
+                ocrl.rk4(dynamics.cart_with_poles(machines.POLES[3][1:2] * n), dt), task
+            )
             run = lambda count: collocation._iterate(problem, *guess(task, "line"), count, 0)  # noqa: B023, E731
             run(10)
             tracemalloc.start()

@@ -78,7 +78,9 @@ def random_linear(seed, n, m):
     return Linear(A, rng.normal(size=(n, m)), C, np.eye(n), rng.normal(size=n))
 
 
-linear_systems = st.builds(random_linear, st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 3))
+linear_systems = st.builds(
+    random_linear, st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 3)
+)
 
 
 def pendulum(**changes):

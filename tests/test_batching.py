@@ -16,10 +16,14 @@ FUNCTIONS = {
     "axes": lambda x: anp.sum(anp.outer(x, x) * M, axis=0) + anp.mean(M * x, axis=-1),
     "indexing": lambda x: x[::-1] * x[[0, 0, 2]] + x[..., 1] + (x[:, None] * M)[1, :],
     "joins": lambda x: anp.hstack([x[:2], 3.0, anp.stack([x, 2 * x]).T[1], anp.append(x, x[0])]),
-    "solve": lambda x: anp.linalg.solve(M + anp.diag(x**2), x) + anp.linalg.inv(M + anp.outer(x, x)) @ x,
+    "solve": lambda x: (
+        anp.linalg.solve(M + anp.diag(x**2), x) + anp.linalg.inv(M + anp.outer(x, x)) @ x
+    ),
     "branches": lambda x: anp.where(x > 0, x**2, -x) + anp.clip(x, -0.5, 0.5) * anp.sign(x[0]),
     "conditions": lambda x: anp.where((x[0] > 0) & ~(x[1] > 0), x[2], 0.0) * x + anp.abs(x) % 1,
-    "linear": lambda x: anp.cross(x, M @ x) + anp.cumsum(x) + anp.roll(x, 1) + anp.einsum("ij,j", M, x),
+    "linear": lambda x: (
+        anp.cross(x, M @ x) + anp.cumsum(x) + anp.roll(x, 1) + anp.einsum("ij,j", M, x)
+    ),
     "no rule": lambda x: anp.var(x) * x + anp.zeros_like(x),
     "gradient": lambda x: grad(lambda y: y[0] + y[1] ** 2 * y[2] + 3 * y[2])(x),
     "identity": lambda x: x,

@@ -16,8 +16,19 @@ import ocrl
 
 ROOT = Path(__file__).parent.parent
 LOGS = ROOT.parent / "shared" / "logs"
-needs_logs = pytest.mark.skipif(not LOGS.is_dir(), reason="the recordings in ../shared/logs are absent")
-COLUMNS = ["--positions", "angle", "--velocities", "rate", "--controls", "torque", "--angles", "angle"]
+needs_logs = pytest.mark.skipif(
+    not LOGS.is_dir(), reason="the recordings in ../shared/logs are absent"
+)
+COLUMNS = [
+    "--positions",
+    "angle",
+    "--velocities",
+    "rate",
+    "--controls",
+    "torque",
+    "--angles",
+    "angle",
+]
 
 
 def command(*words, out):
@@ -33,13 +44,17 @@ def test_cartpole_from_the_shell(tmp_path):
     summary = json.loads((out / "summary.json").read_text())
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.splitlines()[-1].startswith("Reached the goal")
-    assert summary["cost"] == pytest.approx(61.21266, rel=0.01) and summary["first_success_s"] < 16.7
+    assert (
+        summary["cost"] == pytest.approx(61.21266, rel=0.01) and summary["first_success_s"] < 16.7
+    )
     for name in ("learning_curve.png", "model_error.png", "transition.png", "episodes.gif"):
         assert (out / name).stat().st_size > 10_000
     model, plan = ocrl.load_model(out / "model.npz"), ocrl.load_controller(out / "controller.npz")
     assert np.allclose(model(plan.x[9], plan.u[9]), plan.x[10], atol=0.01)
     columns = ["--positions", "s", "theta1", "--velocities", "ds", "dtheta1", "--controls", "u"]
-    code, fitted = command("fit", out / "episodes.csv", *columns, "--angles", "theta1", out=tmp_path)
+    code, fitted = command(
+        "fit", out / "episodes.csv", *columns, "--angles", "theta1", out=tmp_path
+    )
     assert code == 0 and max(fitted["rms_error"]["model"][3]) < 0.005
 
 
@@ -64,7 +79,9 @@ def test_tasks_are_achieved(words, tmp_path):
     assert code == 0 and summary["held_goal"]
     assert summary["cost"] < 1.05 * summary["true_model_cost"]
     if "--prior" in words:
-        assert ocrl.load_model(tmp_path / "model.npz")([0, 0, 0, 0], [0]) == pytest.approx(0, abs=0.01)
+        assert ocrl.load_model(tmp_path / "model.npz")([0, 0, 0, 0], [0]) == pytest.approx(
+            0, abs=0.01
+        )
 
 
 def test_a_failure_exits_non_zero_and_says_why(tmp_path, capsys):
@@ -73,7 +90,9 @@ def test_a_failure_exits_non_zero_and_says_why(tmp_path, capsys):
     assert "not achieved" in capsys.readouterr().out.splitlines()[-1]
 
 
-@pytest.mark.parametrize(("dt", "words"), [("0", "dt must be positive"), ("1e-9", "past the limit")])
+@pytest.mark.parametrize(
+    ("dt", "words"), [("0", "dt must be positive"), ("1e-9", "past the limit")]
+)
 def test_bad_options(dt, words, tmp_path, capsys):
     assert command("cartpole", "--dt", dt, out=tmp_path)[0] == 2
     assert words in capsys.readouterr().err
@@ -93,7 +112,9 @@ def test_ctrl_c_saves_the_episodes_and_the_controller(tmp_path, monkeypatch):
 
 
 def test_compare(tmp_path, monkeypatch):
-    variants = {name: ablation.VARIANTS[name] for name in ("everything on", "no DARE hand-over (36)")}
+    variants = {
+        name: ablation.VARIANTS[name] for name in ("everything on", "no DARE hand-over (36)")
+    }
     monkeypatch.setattr(ablation, "VARIANTS", variants)
     assert command("compare", "--seeds", 1, out=tmp_path)[0] == 0
     assert re.search(r"on \| 1 of 1.*\n.*\(36\) \| 0 of 1", (tmp_path / "compare.md").read_text())
@@ -170,6 +191,8 @@ def test_the_real_pendulum(tmp_path):
     columns = "--positions position --velocities velocity --controls torque --angles position"
     files = [LOGS / f"pendulum_{name}.csv" for name in ("energy_shaping", "sac", "ilqr")]
     code, summary = command("fit", *files[:2], *columns.split(), "--test", files[2], out=tmp_path)
-    errors = {name: rows[summary["ahead_s"].index(0.2)][0] for name, rows in summary["rms_error"].items()}
+    errors = {
+        name: rows[summary["ahead_s"].index(0.2)][0] for name, rows in summary["rms_error"].items()
+    }
     assert code == 0 and errors["model"] < 0.08
     assert errors["linear"] == pytest.approx(0.21, abs=0.01)

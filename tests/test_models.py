@@ -34,7 +34,9 @@ def test_energy_is_conserved_without_friction_and_falls_with_it(n):
     for friction in (0, 1):
         poles = np.array(machines.POLES[n]) * [1, 1, 1, 1, friction]
         f = ocrl.rk4(dynamics.cart_with_poles(poles), 0.002)
-        changes.append(energy(poles, simulate(f, lambda k, x: [0], x0, 300)[-1]) - energy(poles, x0))
+        changes.append(
+            energy(poles, simulate(f, lambda k, x: [0], x0, 300)[-1]) - energy(poles, x0)
+        )
     assert abs(changes[0]) < 1e-5 and changes[1] < -1e-3
 
 
@@ -73,7 +75,9 @@ def fit(data, angles=(), dt=0.05, **recipe):
 def test_a_model_of_a_linear_plant_gives_the_lqr_gain(system):
     run = ocrl.mbrl(system.f, system.task(30))
     assert run.success
-    assert np.allclose(ocrl.ilqr(run.model, system.task()).K_hold, system.lqr(), rtol=0.01, atol=2e-3)
+    assert np.allclose(
+        ocrl.ilqr(run.model, system.task()).K_hold, system.lqr(), rtol=0.01, atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("shortcut", [True, False])
@@ -144,7 +148,9 @@ def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
     run = ocrl.mbrl(plant, pendulum()[1], prior=prior, prior_params=[1.2, 8])
     x, u = run.episodes[-1].x[30], run.episodes[-1].u[30]
     assert run.success
-    assert np.allclose(run.model.prior_params * (1 + run.model.weights[0, :2]), [1, 9.81], rtol=0.05)
+    assert np.allclose(
+        run.model.prior_params * (1 + run.model.weights[0, :2]), [1, 9.81], rtol=0.05
+    )
     assert np.allclose(run.model(x, u), plant(x, u), atol=2e-3)
     run.model.save(tmp_path / "model.npz")
     assert np.array_equal(ocrl.load_model(tmp_path / "model.npz", prior)(x, u), run.model(x, u))
@@ -154,7 +160,10 @@ def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
 
 def test_files_of_format_1_open():
     folder = Path(__file__).parent / "format1"
-    model, plan = ocrl.load_model(folder / "model.npz"), ocrl.load_controller(folder / "controller.npz")
+    model, plan = (
+        ocrl.load_model(folder / "model.npz"),
+        ocrl.load_controller(folder / "controller.npz"),
+    )
     f, task = machines.builtin("cartpole")
     x = simulate(f, plan, task.x0, 300)
     assert np.abs(x[-1]).max() < 0.01
@@ -165,7 +174,10 @@ def test_files_of_format_1_open():
 def test_other_files_are_refused(tmp_path):
     path = tmp_path / "file.npz"
     for content, message in [
-        ({"kind": "model", "version": 1, "weights": np.array([print], dtype=object)}, "not a model"),
+        (
+            {"kind": "model", "version": 1, "weights": np.array([print], dtype=object)},
+            "not a model",
+        ),
         ({"kind": "controller", "version": 1}, "holds a controller"),
         ({"kind": "model", "version": 99}, "version 99"),
         ({"kind": "model", "version": 1}, "damaged"),

@@ -30,7 +30,9 @@ def test_integers_lists_and_scalars(planner):
         x0=(1, 0), goal=[0, 0], dt=0.1, steps=30, u_bounds=[-1, 1], u_goal=0,
         cost=lambda x, u: x @ x + 1 * u**2, final_cost=lambda x: x @ x,
     )  # fmt: skip
-    plan = planner(lambda x, u: [x[0] + 0.1 * x[1] + 0.005 * u[0], x[1] + 0.1 * u[0]], task, [0] * 30)
+    plan = planner(
+        lambda x, u: [x[0] + 0.1 * x[1] + 0.005 * u[0], x[1] + 0.1 * u[0]], task, [0] * 30
+    )
     assert plan.cost == pytest.approx(MASS.bounded_least_squares(30, -1, 1)[1])
     assert plan(0, [1, 0]) == pytest.approx(plan.u[0])
 
@@ -161,7 +163,9 @@ def test_a_goal_out_of_reach_or_no_equilibrium(planner):
 def test_awkward_dares(A, B, C):
     A, B = np.array(A, dtype=float), np.array(B, dtype=float)
     P, K = ilqr.dare(A, B, C)
-    assert np.allclose(P, C[:2, :2] + K.T @ C[2:, 2:] @ K + (A + B @ K).T @ P @ (A + B @ K), atol=1e-6)
+    assert np.allclose(
+        P, C[:2, :2] + K.T @ C[2:, 2:] @ K + (A + B @ K).T @ P @ (A + B @ K), atol=1e-6
+    )
     assert np.abs(np.linalg.eigvals(A + B @ K)).max() < 1 + 1e-9 * (C[0, 0] == 0)
 
 

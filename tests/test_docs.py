@@ -1,0 +1,57 @@
+"""The docs stay true: their code runs, and the names and links in them exist."""
+
+import functools
+import importlib
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import ocrl
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = {path.stem for path in ROOT.glob("*.py")}
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    """The shell lines that set up and test are run by .ci/run; benchmarks are not in blocks."""
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        else:
+            for words in re.findall(r"^python ocrl\.py (.*)", code, re.M):
+                assert ocrl.main(shlex.split(words, comments=True)) == 0
+
+
+@pages
+def test_names_and_links_exist(page):
+    text = page.read_text()
+    for module, path in re.findall(r"`(\w+)\.([\w.]+)`", text):
+        if module in MODULES and path not in ("py", "npz", "png", "csv", "md", "gif"):
+            *owners, name = path.split(".")
+            owner = functools.reduce(getattr, owners, importlib.import_module(module))
+            assert hasattr(owner, name) or name in owner.__annotations__, f"{module}.{path}"
+    for target in re.findall(r"\]\(([^)#:]+)[^):]*\)", text):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize(("guide", "last"), [("model-based-rl", 38), ("deep-optimal-control", 11)])
+def test_each_guide_covers_every_equation(guide, last):
+    firsts = re.findall(r"^\| (\(.*?)\|", (ROOT / "docs" / f"{guide}.md").read_text(), re.M)
+    assert set(map(int, re.findall(r"\((\d+)\)", " ".join(firsts)))) == set(range(1, last + 1))
+
+
+def test_the_package_has_every_module():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert set(settings["tool"]["setuptools"]["py-modules"]) == MODULES
