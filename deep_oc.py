@@ -31,8 +31,8 @@ from tasks import positive, vector, whole
 
 MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs
-EFFORTS = ((12, 1000), (20, 2000))  # units a layer and samples a stage: a first try, and a second
-GOOD_GAP = 0.001  # no second try below this
+EFFORTS = ((12, 1000), (16, 1500))  # units a layer and samples a stage: a first try, and a second
+GOOD_GAP = 2e-4  # no second try below this
 BLURS = 0.1 * 0.8 ** np.arange(30)  # the width of a ridge at each stage, in half-widths of the box
 REACH = 0.04  # how far a ridge can move in one round of `_sharpen`, likewise
 
@@ -68,9 +68,7 @@ class Policy:
     low: Array  # the box of x that it was trained on
     high: Array
     speed: Array  # (n,): the size of each velocity
-    gap: float = (
-        np.nan
-    )  # the self-check: 0.01 is 1% costlier than direct optimisation, without noise
+    gap: float = np.nan  # the self-check: 0.01 is 1% costlier than direct optimisation
 
     @property
     def half(self) -> Array:
@@ -105,7 +103,7 @@ class Policy:
 
 def load_policy(path: str | Path) -> Policy:
     """Read what `Policy.save` or a command wrote."""
-    return Policy(**storage.load(path, "policy"))
+    return Policy(**storage.load(path, "policy", [f.name for f in fields(Policy)]))
 
 
 def deep_oc(

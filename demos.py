@@ -118,15 +118,12 @@ def _score(
 
 
 def _sentence(s: dict[str, Any]) -> str:
+    if s["reason"] == "interrupted":
+        return "Interrupted: the episodes so far and the best controller, if any, are saved."
     if not s["success"]:
-        what = (
-            "reaches the goal but does not hold it"
-            if s["reached_goal"] and not s["held_goal"]
-            else ""
-        )
-        return f"The task was not achieved ({s['reason']})" + (
-            f": the controller {what}." if what else "."
-        )
+        what = "does not hold" if s["reached_goal"] else "does not reach"
+        trial = "" if s["held_goal"] else f"the final controller {what} the goal on the plant; "
+        return f"The task was not achieved: {trial}{s['reason']}."
     when = f" after {s['first_success_s']:.1f} s of interaction" if s["episodes"] else ""
     return (
         f"Reached the goal{when} and held it for {HOLD:g} s, at a cost of {s['cost']:.3f}"

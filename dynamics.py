@@ -148,6 +148,15 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model of {', '.join(self.names)}: dt {self.dt:g} s, {self.weights.size} weights>"
 
+    @property
+    def fitted_params(self) -> Array:
+        """The prior's constants p, as the data corrected them."""
+        return self._params(self.weights.mean(axis=0))
+
+    def _params(self, w: Array) -> Array:
+        guess = self.prior_params
+        return guess + w[: len(guess)] * np.where(guess, guess, 1.0)
+
     def members(self, x: Any, u: Any) -> list[Array]:
         """The next state according to each member of the ensemble."""
         x, u, n = as_vector(x), as_vector(u), self.turns.shape[1]
@@ -165,8 +174,7 @@ class Model:
             layers = mlp.unpack(w[k:], self.sizes.tolist())
             change = self.network_spread * mlp.network(layers, self.inputs(x, u), self.activation)
         if self.prior is not None:
-            p = self.prior_params + w[:k] * np.where(self.prior_params, self.prior_params, 1.0)
-            return as_vector(self.prior(x, u, p)) + self.difference(0 * x, change)
+            return as_vector(self.prior(x, u, self._params(w))) + self.difference(0 * x, change)
         estimate = self.shortcut(w[:k], x, u) if k else self.change_mean
         if k and len(self.blend) and len(self.turns):  # fast links need the midpoint rule
             estimate = self.shortcut(w[:k], x + self.difference(x, estimate) / 2, u)

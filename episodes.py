@@ -61,6 +61,8 @@ def run_episode(
                 ending = stop(taken, x) if task.inside(x) else "left x_bounds"
     except KeyboardInterrupt:
         ending = "interrupted"
+    except Exception as error:  # a rig's fault must not cost the samples so far
+        ending = f"interrupted by {error!r} at x = {xs[-1]}"
     x, u = np.array(xs[: len(us) + 1]), np.reshape(us, (-1, task.controls))
     missing = max(task.steps - len(u), 0)
     cost = costs.total(

@@ -161,7 +161,7 @@ def _relative(f: Function, data: list[Stretch]) -> float:
     """The error as a share of how far each position moves in that time."""
     motion = position_errors(lambda x, u: x, data, JUDGED)
     error = position_errors(f, data, JUDGED)[motion > 0] / motion[motion > 0]
-    return float(np.sqrt(np.mean(error**2))) if len(error) else np.inf
+    return float(min(np.sqrt(np.mean(error**2)), 99)) if len(error) else 99
 
 
 def _linear_model(data: list[Stretch]) -> Function:
@@ -170,6 +170,23 @@ def _linear_model(data: list[Stretch]) -> Function:
     W = np.linalg.lstsq(np.column_stack([x, u[:, 0], np.ones(len(x))]), end - x)[0].T
     n = x.shape[1]
     return lambda x, u: x + W[:, :n] @ x + W[:, n:-1] @ u + W[:, -1]
+
+
+def _unknown_effect(model: Model, held_out: list[Stretch], error: float) -> str:
+    """A model can predict well and yet not know what a control does. If so, say why."""
+    x, controls = np.hsplit(model.seen, [held_out[0].x.shape[1]])
+    state = np.column_stack(
+        [x, np.sin(x[:, model.angles]), np.cos(x[:, model.angles]), 0 * x[:, 0] + 1]
+    )
+    for i, u in enumerate(controls.T):
+        free = u - state @ np.linalg.lstsq(state, u)[0]
+        if free.std() <= 0.15 * u.std() + 1e-9 * np.abs(u).max():
+            return f"control {i + 1} is constant or follows the state"
+        others = np.arange(len(controls.T)) != i
+        without = [s._replace(u=np.where(others, s.u, u.mean())) for s in held_out]
+        if _relative(model, without) < 1.1 * error and error < 0.25:
+            return f"control {i + 1} has no effect that the data show"
+    return ""
 
 
 def _report(final: Model, model: Model, train: list[Stretch], held_out: list[Stretch]) -> Fit:
@@ -186,11 +203,13 @@ def _report(final: Model, model: Model, train: list[Stretch], held_out: list[Str
         for name, f in rivals.items()
     }
     ours, linear = _relative(model, held_out), _relative(rivals["linear"], held_out)
-    controls = final.seen[:, longest.x.shape[1] :]
-    if np.any(np.ptp(controls, axis=0) <= 1e-9 * np.abs(controls).max(axis=0)):
-        fault = "a control never varies, so its effect is unknown"
+    if unknown := _unknown_effect(model, held_out, ours):
+        fault = f"{unknown}; record with controls that vary freely and move the machine"
     elif ours > 0.25 or ours > max(1.25 * linear, 0.02):
-        fault = "record more, with varied controls"
+        fault = (
+            "check that the velocities match the positions in order and sign, that all angles are"
+            " declared and that dt is short enough, or else record more"
+        )
     else:
         fault = ""
     verdict = (

@@ -14,7 +14,8 @@ from scipy.linalg import lapack, solve_discrete_are
 
 from batching import Array, Function
 from controller import Plan
-from tasks import Problem, Task, positive, random_controls, whole, wrap
+from tasks import Problem, Task, positive, random_controls, whole
+from verdict import holding_control, judge
 
 
 def ilqr(
@@ -31,7 +32,8 @@ def ilqr(
 
 def _iterate(problem: Problem, x: Any, u: Array, iterations: int, tolerance: float) -> Plan:
     x, u = _first_rollout(problem, x, u)
-    J, mu, first = problem.costs.total(x, u), 0.0, 0
+    J, mu = problem.costs.total(x, u), 0.0
+    first = 0  # the line search starts just above the step size that last worked
     for j in range(iterations):
         _, F = problem.linearize(x[:-1], u)  # step 1
         k, K, promise = backward_pass(F, *problem.costs.expand(x, u), u, problem.task, mu)  # step 2
@@ -143,21 +145,23 @@ def _solve(H: Array, b: Array) -> Array:
 def best_of_guesses(
     iterate: Function, problem: Problem, guess: Any, iterations: int, tolerance: float
 ) -> Plan:
-    """Run a planner from the guess. Should the default guess lead nowhere, shake it twice.
+    """Run a planner from the guess. The default guess is shaken if it may have met a saddle.
 
-    A symmetric start is often a saddle: a parked car gains nothing by steering or by driving alone.
+    Symmetry makes those: a parked car gains nothing by steering or by driving alone, and a path
+    through the middle of an obstacle is pushed to neither side.
     """
+    task, rng = problem.task, np.random.default_rng(0)
     iterations, tolerance = whole("iterations", iterations, 0), positive("tolerance", tolerance)
-    x, u = read_guess(problem.task, guess)
+    x, u = read_guess(task, guess)
     with np.errstate(all="ignore"):
-        plans = [iterate(problem, x, u, iterations, tolerance)]
-        rng = np.random.default_rng(0)
-        while guess is None and len(plans) < 3 and not plans[-1].converged:
-            if plans[-1].iterations == iterations:
+        plans = [plan := iterate(problem, x, u, iterations, tolerance)]
+        sound = plan.converged and problem.costs.is_convex(plan.x, plan.u)
+        for x in [np.tile(task.x0, (len(u) + 1, 1)), None] if guess is None else []:
+            if sound or plan.iterations == iterations:
                 break
-            pushes = random_controls(problem.costs, len(u), rng).clip(*problem.task.u_bounds)
-            x = np.tile(problem.task.x0, (len(u) + 1, 1)) if len(plans) == 1 else None
-            plans.append(iterate(problem, x, u + 0.3 * (pushes - u), iterations, tolerance))
+            pushes = random_controls(problem.costs, len(u), rng).clip(*task.u_bounds)
+            plans.append(plan := iterate(problem, x, u + 0.3 * (pushes - u), iterations, tolerance))
+            sound = plan.converged
     return min(plans, key=lambda plan: (not plan.converged, plan.cost))
 
 
@@ -230,57 +234,25 @@ def tracking_gains(problem: Problem, x: Array, u: Array, P: Array | None = None)
 
 
 def hand_over(problem: Problem, x: Array, u: Array, iterations: int, trouble: str | None) -> Plan:
-    """Turn a planner's trajectory into a controller for every k, and judge the result."""
-    task = problem.task
-    x_e, u_e = task.goal[None], task.u_goal.clip(*task.u_bounds)[None]
-    n = len(task.goal)
-    (successor,), (F,) = problem.linearize(x_e, u_e)
-    lqr = dare(F[:, :n], F[:, n:], problem.costs.expand(np.vstack([x_e, x_e]), u_e)[1][0])
-    P, K_hold = lqr or (None, np.zeros((task.controls, n)))
-    holds = lqr is not None and _growth(F[:, :n] + F[:, n:] @ K_hold) < 1 - 1e-7
-    K = tracking_gains(problem, x, u, P if holds else None)  # (35)
+    """Turn a planner's trajectory into a controller for every k, and have it judged."""
+    task, n = problem.task, x.shape[1]
+    u_e = holding_control(problem, x)
+    (F,) = problem.linearize(task.goal[None], u_e[None])[1]
+    _, (C,), _, C_N = problem.costs.expand(np.array([task.goal] * 2), u_e[None])
+    A, B, P, K_hold = F[:, :n], F[:, n:], None, np.zeros((len(u_e), n))
+    for share in (0, 1 / task.steps):  # where c_k alone lets a state drift, c_N helps to hold it
+        if lqr := dare(A, B, C + share * np.pad(C_N, (0, len(u_e)))):
+            K_hold = lqr[1]
+            if _growth(A + B @ K_hold) < 1 - 1e-7:
+                P = lqr[0]
+                break
+    K = tracking_gains(problem, x, u, P)  # (35)
     stepped = rollout(problem, x, u, K)  # so that stepping f with the plan gives plan.x
     J = problem.costs.total(*stepped)
     x, u = stepped if np.isfinite(J) else (x, u)
-    faults = ([trouble] if trouble else []) + ([] if np.isfinite(J) else ["its rollout blows up"])
-    faults += [] if task.inside(x) else ["it leaves x_bounds"]
-    faults += _goal_faults(problem, x, K_hold, successor)
-    notes = [] if holds else ["the DARE finds no gain that can hold the goal in every state"]
-    reason = "; ".join((faults or ["converged"]) + notes)
-    bounds, angles = np.array(task.u_bounds), np.array(task.angles, dtype=int)
-    return Plan(
-        x,
-        u,
-        K,
-        K_hold,
-        task.goal,
-        u_e[0],
-        bounds,
-        angles,
-        task.dt,
-        J,
-        not faults,
-        reason,
-        iterations,
-    )
-
-
-def _goal_faults(problem: Problem, x: Array, K_hold: Array, successor: Array) -> list[str]:
-    """The goal must satisfy (5), and the plan end there or where (36) leads there unsaturated."""
-    task = problem.task
-    drift = np.abs(wrap(successor - task.goal, task.angles))
-    travel = np.abs(np.diff(x, axis=0)).max(axis=0)
-    if np.any(drift > 0.02 * travel + 1e-9 * np.abs(task.goal) + 1e-12):
-        return [
-            f"the goal is no equilibrium with u_goal = {task.u_goal}: it moves by {drift} a step"
-        ]
-    path = list(x)
-    for k in range(2000):
-        if k % 50 == 0 and problem.costs.at_goal(np.array(path)):
-            return []
-        u = K_hold @ wrap(path[-1] - task.goal, task.angles) + task.u_goal
-        if not K_hold.any() or np.any(u != u.clip(*task.u_bounds)):
-            break
-        path.append(problem.step(path[-1], u))
-    miss = np.array2string(wrap(x[-1] - task.goal, task.angles), precision=3)
-    return [f"it does not reach the goal, but ends {miss} from it"]
+    plan = Plan(
+        x=x, u=u, K=K, K_hold=K_hold, goal=task.goal, u_goal=u_e, u_bounds=np.array(task.u_bounds),
+        angles=np.array(task.angles, dtype=int), dt=task.dt, cost=J, iterations=iterations,
+        converged=trouble is None, reason=trouble or "converged",
+    )  # fmt: skip
+    return judge(problem, plan, holds=P is not None)

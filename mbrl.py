@@ -48,7 +48,7 @@ class Settings(Recipe):
         not_negative("distrust", self.distrust, 1)
 
 
-PAPER: dict[str, Any] = {
+PAPER: dict[str, Any] = {  # the settings that follow the paper's own protocol
     "white_noise": True,
     "euler": True,
     "shortcut": False,
@@ -82,7 +82,9 @@ def mbrl(
     on_episode: Callable[[Episode], None] = lambda episode: None,
     **settings: Any,
 ) -> Run:
-    """Learn to do `task` on plant(x, u) -> next state. Ctrl-C returns what there is so far.
+    """Learn to do `task` on plant(x, u) -> next state.
+
+    Ctrl-C, or an exception from the plant, stops learning and returns what there is so far.
 
     prior(x, u, p) -> next state: rough physics. Its constants p are fitted, from `prior_params`.
     noise: simulate sensors that add Gaussian noise of this deviation; the learner is not told.
@@ -94,7 +96,7 @@ def mbrl(
         raise ValueError(f"mbrl has no setting {sorted(unknown)}; it has {known}")
     rng, sensor = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     costs, options, n = Costs(task), Settings(**settings), len(task.x0)
-    check_size(n, task.controls)
+    _check_task(plant, costs)
     physics, noise = (
         (prior, _check_prior(task, prior, prior_params)),
         not_negative("noise", noise, n),
@@ -110,13 +112,13 @@ def mbrl(
             episode = replace(episode, kept=kept, plan=plan, model=model)
         episodes.append(episode)
         on_episode(episode)
-        if episode.ending == "interrupted":
-            raise KeyboardInterrupt
+        if episode.ending and episode.ending.startswith("interrupted"):
+            raise KeyboardInterrupt(episode.ending)
 
     try:
         for u in _first_controls(costs, options, explore, episodes, rng):  # initialize D
             attempt(lambda k, x, u=u: u[k], len(u), _ran_away(costs, options))
-        while len(episodes) < options.max_episodes:
+        while data(episodes) and len(episodes) < options.max_episodes:
             if model is None or episodes[-1].kept.any() or not episodes[-1].success:  # step 1
                 model = fit_model(data(episodes), task.dt, task.angles, options, rng, *physics)
             plan = _plan(model, costs, plan, episodes, options)  # step 2
@@ -124,8 +126,10 @@ def mbrl(
                 reason = verdict
                 break
             attempt(plan, task.steps, _left_the_plan(plan, model, options))  # steps 3 and 4
-    except KeyboardInterrupt:
-        reason = "interrupted"
+    except (KeyboardInterrupt, FloatingPointError) as error:
+        reason = str(error) or "interrupted"
+    if not data(episodes) and reason != "interrupted":
+        raise ValueError(f"no step could be learned from: {episodes[-1].ending}")
     return _result(episodes, model, reason)
 
 
@@ -133,7 +137,8 @@ def _result(episodes: list[Episode], model: Model | None, reason: str) -> Run:
     best = best_episode(episodes)
     if best is None or best.plan is None:
         return Run(None, model, episodes, False, reason)
-    verdict = f"on the plant it {'reached' if best.success else 'did not reach'} the goal"
+    verdict = "reached the goal on the plant"
+    verdict = verdict if best.success else f"missed the goal (on the model: {best.plan.reason})"
     controller = replace(best.plan, converged=best.success, reason=verdict)
     return Run(controller, model, episodes, best.success, reason)
 
@@ -175,7 +180,10 @@ def _plan(
     guesses = [last] if last is None or not options.afresh else [last, None]
     planner = PLANNERS[options.planner]
     plans = [planner(model, task, g, iterations=80, tolerance=1e-4) for g in guesses]
-    plan = min(plans, key=lambda plan: (not costs.task.inside(plan.x), plan.cost))
+    plan = min(
+        plans,
+        key=lambda plan: (not costs.task.inside(plan.x), not costs.at_goal(plan.x), plan.cost),
+    )
     gains = {"K": plan.K * options.feedback, "K_hold": plan.K_hold * options.hold}
     limits = np.array(costs.task.u_bounds)
     return replace(plan, cost=costs.total(plan.x, plan.u), u_bounds=limits, **gains)
@@ -183,7 +191,7 @@ def _plan(
 
 def _with_reserve(task: Task, episodes: list[Episode]) -> Task:
     """Leave the feedback room inside the bounds: more after a failure, less after a success."""
-    share = 0.0
+    share = 0.0  # of each bound's distance; x_bounds always keep 2% more
     for e in episodes:
         if e.plan is not None and e.success:  # but keep as much as the feedback did use
             used = np.std(e.u - e.plan.u, axis=0) / (np.ptp(task.u_bounds, axis=0) / 2 + 1e-300)
@@ -236,8 +244,6 @@ def _first_controls(
         if len(episodes) >= options.max_episodes or (len(episodes) >= 5 and missing == wanted):
             break
         yield random_controls(costs, min(max(missing, wanted // 4), task.steps), rng, held=True)
-    if not data(episodes):
-        raise ValueError(f"no step could be learned from: {episodes[-1].ending}")
 
 
 def _ran_away(costs: Costs, options: Settings) -> Function:
@@ -251,6 +257,16 @@ def _left_the_plan(plan: Plan, model: Model, options: Settings) -> Function:
     limit = 0.25 * np.maximum(np.ptp(plan.x, axis=0), 3 * model.spread[: len(plan.goal)])
     left = lambda k, x: options.end_early and np.any(np.abs(x - plan.x[k]) > limit)  # noqa: E731
     return lambda k, x: "left the plan" if left(k, x) and k < len(plan.u) else None
+
+
+def _check_task(plant: Function, costs: Costs) -> None:
+    """Find what would stop learning before the plant has moved."""
+    task = costs.task
+    check_size(len(task.x0), task.controls)
+    task.check_step(plant)
+    costs.expand(np.array([task.x0, task.goal, task.goal]), np.array([task.u_goal] * 2))
+    if task.tolerance is None and np.array_equal(task.x0, task.goal):
+        raise ValueError("x0 is the goal, so give the task a tolerance: how near counts as there")
 
 
 def _check_prior(task: Task, prior: Function | None, params: Any) -> Array:

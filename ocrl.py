@@ -88,6 +88,7 @@ def _machine(args: argparse.Namespace) -> Result:
             result.save(args.out / f"{name}.npz")
     args.plots &= run.controller is not None and run.reason != "interrupted"
     if args.plots and run.controller:
+        _write_summary(args.out, demo.summary)  # in case the figures are interrupted
         import plots
 
         plots.transition(demo, run.controller, args.out / "transition.png")
@@ -164,6 +165,7 @@ def _plan(args: argparse.Namespace) -> Result:
 
         plots.rig_plan(plan, names, far, args.out / "plan.png")
     verdict = "reaches the goal on the model" if plan.converged else f"falls short ({plan.reason})"
+    verdict += f" ({plan.reason})" if plan.converged and plan.reason != "converged" else ""
     times = ", ".join(f"{start:g}-{end:g} s" for start, end in far)
     cover = f"leaves the region that the data cover at {times}" if far else "stays near the data"
     summary = {"reason": plan.reason, "cost": plan.cost, "outside_data_s": far}
@@ -185,6 +187,12 @@ def _compare(args: argparse.Namespace) -> Result:
     full = [run["success"] for run in results["everything on"]]
     sentence = f"With everything on, {sum(full)} of {len(full)} seeds swung up and held."
     return {"success": all(full), "variants": results}, sentence
+
+
+def _write_summary(out: Path, summary: dict[str, Any]) -> None:
+    # A plan that blew up has an infinite cost, which JSON cannot hold.
+    summary = json.loads(json.dumps(summary), parse_constant=lambda _: None)
+    (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
 
 
 def _protect(inputs: Sequence[Path], out: Path, written: Sequence[str]) -> None:
@@ -278,9 +286,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.out.mkdir(parents=True, exist_ok=True)
         summary, sentence = args.run(args)
-        # A plan that blew up has an infinite cost, which JSON cannot hold.
-        summary = json.loads(json.dumps(summary), parse_constant=lambda _: None)
-        (args.out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
+        _write_summary(args.out, summary)
     except (ValueError, FloatingPointError, OSError) as error:
         print(f"ocrl {args.command}: error: {error}", file=sys.stderr)
         return 2

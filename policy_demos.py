@@ -122,10 +122,7 @@ def navigate(seed: int, paper: bool, say: Say, noise: float = 0.5) -> Demo:
         seconds[name] = simulate(objective, law, START, kicks[:, :1]).seconds
         say(f"{name:<12}{costs[name]:>10.4g}{1e3 * seconds[name]:>11.3f}")
     by_ilqr = replan_with_ilqr(objective, START, kicks[:, :1])
-    say(
-        f"replanning with warm-started iLQR takes {1e3 * by_ilqr.seconds:.1f} ms a step; on the"
-        f" first draw it costs {by_ilqr.costs[0]:.3f}, against {runs['replanning'].costs[0]:.3f}"
-    )
+    say(f"replanning with warm-started iLQR takes {1e3 * by_ilqr.seconds:.1f} ms a step")
     faster = min(seconds["replanning"], by_ilqr.seconds) / seconds["policy"]
     more = {name: cost / costs["policy"] - 1 for name, cost in costs.items()}
     sentence = (

@@ -35,6 +35,8 @@ def plan_transition(
         vector(name, [*x, *[0] * p] if len(x) == p else x, n)
         for name, x in (("start", start), ("goal", goal))
     )
+    if np.any(np.abs([x0, x_e])[:, model.angles] > 4 * np.pi):
+        raise ValueError("an angle of the start or goal is past two turns: give angles in radians")
     limit = vector("u_max", u_max[0] if len(u_max) == 1 else u_max, len(model.mean) - n)
     positive("u_max", limit.min())
     scale = model.spread[:n].copy()

@@ -25,7 +25,8 @@ MAX_ENTRIES = 20_000_000  # N (n + m)^2, which memory and time per iteration fol
 HOW_TO_WRITE = (
     "Write it for one state with `import autograd.numpy as np`: build results with"
     " np.array([...]), not numpy.array or by assigning into zeros; use A @ x, not A.dot(x);"
-    " np.sin, not math.sin; np.where, not if; and u[0] for a single control."
+    " np.sin, not math.sin; np.where, not if; np.array(x), not x.copy() or np.asarray(x); and u[0]"
+    " for a single control. For several controls, give the task controls=m."
 )
 
 
@@ -38,8 +39,8 @@ class Task:
     angles: the entries of x, in radians, for which a whole turn gives the same pose.
     controls: m, where neither `u_bounds` nor `u_goal` tells; otherwise 1.
     u_goal: the control that holds the goal, u_e of (5); 0 by default.
-    tolerance: how near to the goal each entry must end. By default the state's cost must fall
-        to 1% of its peak, which suits any units.
+    tolerance: how near to the goal each entry must end. By default, within 5% of the furthest
+        that it was from it, which suits any units.
     """
 
     x0: Any
@@ -93,6 +94,11 @@ class Task:
         bounds = self.u_bounds if np.iterable(self.u_bounds) else ()
         return max(np.size(hint) for hint in (self.u_goal, *bounds))
 
+    def check_step(self, f: Function) -> None:
+        """Refuse dynamics from `rk4` or `load_model` that were made for another sample time."""
+        if not np.isclose(dt := getattr(f, "dt", self.dt), self.dt):
+            raise ValueError(f"the dynamics step by {dt} s, but task.dt is {self.dt} s")
+
     def inside(self, x: Array) -> bool:
         """Whether the state, or every row of states, is finite and within `x_bounds`."""
         return bool(np.all(np.isfinite(x) & (x >= self.x_bounds[0]) & (x <= self.x_bounds[1])))
@@ -132,9 +138,10 @@ def vector(name: str, value: Any, size: int | None = None, finite: bool = True) 
 
 
 def whole(name: str, value: Any, least: int) -> int:
-    if not (isinstance(value, int | float | np.number) and least <= value and value % 1 == 0):
+    number = isinstance(value, int | float | np.integer | np.floating) and np.isfinite(float(value))
+    if not (number and abs(value - round(value)) < 1e-9 and round(value) >= least):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+    return round(value)
 
 
 def positive(name: str, value: Any) -> float:
@@ -280,15 +287,25 @@ class Costs:
         _require_finite("final_cost(x)", x[-1:], c_N, C_N)
         return c, _convex(C), c_N[0], _convex(C_N)[0]
 
+    def is_convex(self, x: Array, u: Array) -> bool:
+        """Whether `expand` had no negative curvature to drop along this trajectory."""
+        C = self._stage(np.hstack([x[:-1], u]))[1]
+        return bool(np.allclose(C, _convex(C), atol=1e-6 * np.abs(C).max()))
+
     def at_goal(self, x: Array) -> bool:
         """Whether the trajectory x ends at the goal, by the task's `tolerance`."""
         task = self.task
         error = wrap(x - task.goal, task.angles)
+        miss = np.abs(error[-1])
         if task.tolerance is not None:
-            return bool(np.all(np.abs(error[-1]) <= task.tolerance))
-        x = task.goal + np.vstack([error, 0 * task.goal])
-        costs = (self.stage(x, np.clip(task.u_goal, *task.u_bounds)), self.final(x))
-        return all(abs(c[-2] - c[-1]) <= 0.01 * np.abs(c - c[-1]).max() for c in costs)
+            return bool(np.all(miss <= task.tolerance))
+        # A fourth difference cancels smooth motion, and its median is 5.6 deviations of the noise.
+        jitter = np.median(np.abs(np.diff(error[-20:], 4, axis=0)), axis=0) if len(x) > 20 else 0
+        furthest = np.abs(error).max(axis=0)
+        near = miss <= np.clip(0.6 * jitter, 0.05 * furthest, 0.5 * furthest) + 1e-7
+        # An entry that hardly moved has no scale of its own, but the cost may give it one.
+        costs = np.array([self.excess(task.goal + alone) for alone in np.diag(error[-1])])
+        return bool(np.all(near | ((costs > 0) & (costs <= 1e-4 * self.excess(x[0])))))
 
 
 def _convex(C: Array) -> Array:
@@ -307,8 +324,7 @@ class Problem:
 
     def __init__(self, f: Function, task: Task) -> None:
         x, u = generic_point(task)
-        if not np.isclose(getattr(f, "dt", task.dt), task.dt):
-            raise ValueError(f"the dynamics step by {f.dt} s, but task.dt is {task.dt} s")  # type: ignore[attr-defined]
+        task.check_step(f)
         self._f, self._linearize = checked("the dynamics f(x, u)", f, len(x), x, u)
         self.task, self.costs, self.step = task, Costs(task), batched(self._f, x, u)
 

@@ -79,7 +79,7 @@ if __name__ == "__main__":
             row(command, range(100, 100 + count))
         figures = run(["cartpole"])
         print(
-            "With figures: {cpu:.1f} s CPU, {megabytes:.0f} MB, first line {first_line:.2f} s".format(
+            "Figures: {cpu:.1f} s CPU, {megabytes:.0f} MB, first line {first_line:.2f} s".format(
                 **figures
             )
         )

@@ -46,7 +46,8 @@ def speed():
     cost, theirs = min((crocoddyl_plan(task) for _ in range(3)), key=lambda result: result[1])
     print(f"iLQR {plan.cost:.5f} in {ours:.2f} s; Crocoddyl {cost:.5f} in {theirs:.2f} s\n")
     print(
-        "| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Solve (s) | CasADi's | Ratio |"
+        "| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio"
+        " | Solve (s) | CasADi's | Ratio |"
     )
     print("|---" * 10 + "|")
     for kind in ("line", "rest"):

@@ -20,6 +20,7 @@ from policy_demos import DISCOUNT, PLANE, START
 SEEDS = range(10)
 WELLS, DEPTHS = np.array([[1.1, 0.6], [-1.0, 0.9], [-0.2, -1.2]]), np.array([2.0, 1.6, 1.3])
 CAMPS = np.array([[1.4, -0.2], [0.1, 1.3], [-1.3, 0.4], [-0.7, -1.2], [0.5, -1.0]])
+BASINS = np.array([[1.3, 1.0], [-1.2, 1.1], [-0.9, -0.8], [0.8, -1.3]])
 
 
 def three_wells(q: Array, v: Array) -> Array:
@@ -29,9 +30,15 @@ def three_wells(q: Array, v: Array) -> Array:
 
 
 def five_goals(q: Array, v: Array) -> Array:
-    """Unequal goals and unequal prices of motion. No default was chosen by looking at this one."""
+    """Unequal goals and unequal prices of motion."""
     distances = anp.sum((q - CAMPS) ** 2, axis=1) + np.array([0.05, 0.3, 0.15, 0.2, 0.4])
     return anp.sum(distances**-2) ** -0.5 + 0.4 * v[0] ** 2 + 0.8 * v[1] ** 2
+
+
+def four_basins(q: Array, v: Array) -> Array:
+    """Unequal goals with long tails. No default was chosen by looking at this one."""
+    basins = np.array([1.0, 1.4, 0.9, 1.2]) / (1 + 2.5 * anp.sum((q - BASINS) ** 2, axis=1))
+    return 1.8 - anp.sum(basins) + 0.6 * v @ v
 
 
 def row(*cells: Any) -> None:
@@ -85,6 +92,7 @@ def planar() -> None:
         ("obstacle", demos.obstacle_cost, (3e-3, 2e-2)),
         ("three_wells", three_wells, (1e-3, 1e-2)),
         ("five_goals", five_goals, (1e-3, 1e-2)),
+        ("four_basins", four_basins, (1e-3, 1e-2)),
     ]:
         objective = Objective(cost, *PLANE, 2, DISCOUNT)
         best = reference(objective, starts)

@@ -1,4 +1,10 @@
-"""Five systems as a new user would write them: one state at a time, with no tuning."""
+"""Five systems as a new user would write them, planned and learned with the defaults alone.
+
+python benchmarks/systems.py
+"""
+
+import time
+from statistics import median
 
 import autograd.numpy as np
 
@@ -79,3 +85,28 @@ SYSTEMS = {
         u_bounds=(-10, 10), angles=[1]),
 }
 # fmt: on
+
+
+def planned(planner, f, task):
+    start = time.process_time()
+    plan = planner(f, task)
+    cpu = time.process_time() - start
+    return f"{plan.cost:.2f}{'' if plan.converged else ' (failed)'}, {cpu:.2f} s"
+
+
+def learned(f, task, seeds=range(100, 105)):
+    start = time.process_time()
+    runs = [ocrl.mbrl(f, task, seed) for seed in seeds]
+    cpu = (time.process_time() - start) / len(seeds)
+    good = [run.episodes for run in runs if run.success]
+    first = median(1 + [e.success for e in episodes].index(True) for episodes in good)
+    cost = median(min(e.cost for e in episodes if e.success) for episodes in good)
+    return f"{len(good)} of {len(seeds)} | {first:g} | {cost:.2f}, {cpu:.0f} s"
+
+
+if __name__ == "__main__":
+    print("| System | `ilqr` | `collocation` | `mbrl` succeeds | In episode | Its cost, CPU |")
+    print("|---" * 6 + "|")
+    for name, (f, task) in SYSTEMS.items():
+        cells = [planned(ocrl.ilqr, f, task), planned(ocrl.collocation, f, task), learned(f, task)]
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)

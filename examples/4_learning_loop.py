@@ -34,7 +34,7 @@ def report(episode):
     print(f"cost {episode.cost:5.1f}, {kept}: {episode.outcome}")
 
 
-run = ocrl.mbrl(plant, task, seed=0, shortcut=False, epsilon=1e-3, on_episode=report)
+run = ocrl.mbrl(plant, task, seed=0, shortcut=False, epsilon=1e-4, on_episode=report)
 print(f"{run.reason}, after {sum(e.seconds for e in run.episodes):.1f} s on the plant")
 
 known = ocrl.collocation(plant, task)  # for comparison only: the learner never sees the equations

@@ -159,9 +159,10 @@ def test_the_loop_through_files_swings_up(tmp_path):
     pytest.fail("no swing-up in five rounds")
 
 
-def test_fit_says_when_the_model_is_no_good(tmp_path, capsys):
+@pytest.mark.parametrize(("gain", "offset", "noise"), [(0, 0, 0), (0, 0, 1e-4), (0.5, 2, 0)])
+def test_fit_says_when_a_controls_effect_is_unknown(gain, offset, noise, tmp_path, capsys):
     rng = np.random.default_rng(0)
-    record(tmp_path / "idle.csv", lambda time, x: 0.0, 6, rng)
+    record(tmp_path / "idle.csv", lambda t, x: offset + gain * x[1] + noise * rng.normal(), 6, rng)
     assert command("fit", tmp_path / "idle.csv", *COLUMNS, out=tmp_path)[0] == 1
     assert "not good enough to plan on" in capsys.readouterr().out
 

@@ -223,7 +223,7 @@ def test_the_documented_function_runs_the_controller(tmp_path, angles):
     c |= {"states": ["=a", "b,c", "#d"], "controls": ["u", "w"]}
     write_controller(path, **c)
     manual = (ROOT / "docs" / "files.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], rig)  # noqa: S102
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], rig)
     control = rig["load_controller"](path)
     laws = [*zip(c["x"][:30], c["u"], c["K"], strict=True)]
     laws += 5 * [(c["goal"], c["u_goal"], c["K_hold"])]

@@ -128,7 +128,7 @@ def test_the_default_model_is_the_papers_network_and_learning_repeats():
     steps = []
     run = ocrl.mbrl(lambda x, u: steps.append(x.shape) or f(x, u), task, seed=1)
     assert run.success and run.reason.startswith("converged")
-    assert (run.model.activation, run.model.sizes.tolist()) == ("relu", [4, 16, 16, 1])
+    assert (run.model.activation, run.model.sizes.tolist()) == ("relu", [5, 16, 16, 1])
     assert set(steps) == {(2,)}
     assert sum(e.seconds for e in run.episodes) == pytest.approx(len(steps) * task.dt)
     assert mbrl.best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.01)
@@ -148,9 +148,7 @@ def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
     run = ocrl.mbrl(plant, pendulum()[1], prior=prior, prior_params=[1.2, 8])
     x, u = run.episodes[-1].x[30], run.episodes[-1].u[30]
     assert run.success
-    assert np.allclose(
-        run.model.prior_params * (1 + run.model.weights[0, :2]), [1, 9.81], rtol=0.05
-    )
+    assert np.allclose(run.model.fitted_params, [1, 9.81], rtol=0.05)
     assert np.allclose(run.model(x, u), plant(x, u), atol=2e-3)
     run.model.save(tmp_path / "model.npz")
     assert np.array_equal(ocrl.load_model(tmp_path / "model.npz", prior)(x, u), run.model(x, u))

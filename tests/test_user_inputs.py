@@ -188,7 +188,8 @@ def scaled_pendulum():
     unit = np.array([1e3, 1e-3])
     scaled = replace(
         task, x0=[np.pi / 1e3, 0, 7], goal=[0, 0, 7], angles=(), x_bounds=None, tolerance=None,
-        cost=lambda x, u: task.cost(x[:2] * unit, u), final_cost=lambda x: task.final_cost(x[:2] * unit),
+        cost=lambda x, u: task.cost(x[:2] * unit, u),
+        final_cost=lambda x: task.final_cost(x[:2] * unit),
     )  # fmt: skip
     return lambda x, u: anp.append(f(x[:2] * unit, u) / unit, x[2]), scaled, ocrl.ilqr(f, task).cost
 
@@ -285,3 +286,55 @@ def test_too_many_states_to_learn():
     system, task = linear(np.eye(40), np.ones((40, 1)), np.ones(40))
     with pytest.raises(ValueError, match="limit of 30"):
         ocrl.mbrl(system.f, task)
+
+
+@both
+def test_no_verdict_is_too_kind(planner):
+    system, task = linear(np.eye(2), [[0.1], [0]], [5, 1])
+    assert "does not reach" in planner(system.f, task).reason
+    assert (
+        "does not reach"
+        in planner(
+            MASS.f, replace(MASS.task(), cost=lambda x, u: u @ u, final_cost=lambda x: 0 * x[0])
+        ).reason
+    )
+    assert "outside x_bounds" in planner(MASS.f, MASS.task(60, x_bounds=([0.01, -9], 9))).reason
+    hurried = replace(MASS.task(5, x_bounds=([-20, -1], [20, 1])), x0=[10, 0])
+    assert not planner(MASS.f, hurried).converged
+    assert "holding law does the rest" in planner(MASS.f, MASS.task(5)).reason
+
+
+@both
+def test_a_cost_on_the_final_position_alone_still_holds_the_goal(planner):
+    task = replace(
+        MASS.task(20), cost=lambda x, u: 0.01 * u @ u, final_cost=lambda x: 99 * x[0] ** 2
+    )
+    assert np.abs(simulate(MASS.f, planner(MASS.f, task), task.x0, 300)[-1]).max() < 1e-6
+
+
+@both
+def test_a_forgotten_holding_control_leaves_no_offset(planner):
+    def f(x, u):
+        return MASS.f(x, u - 1)
+
+    plan = planner(f, MASS.task(60))
+    assert not plan.converged and "no equilibrium with u_goal = [0.], but with [1.]" in plan.reason
+    assert np.abs(simulate(f, plan, MASS.x0, 400)[-1]).max() < 1e-6
+
+
+@both
+def test_an_obstacle_on_the_line_of_symmetry(planner):
+    def cost(x, u):
+        return 0.1 * x @ x + u @ u + 30 * anp.exp(-((x[0] - 1) ** 2 + x[1] ** 2) / 0.1)
+
+    system, task = linear(np.eye(2), 0.1 * np.eye(2), [2, 0], 60)
+    plan = planner(system.f, replace(task, cost=cost, final_cost=lambda x: 500 * x @ x))
+    assert plan.converged and np.abs(plan.x[:, 1]).max() > 0.4
+
+
+def test_a_plant_that_raises_stops_learning_and_loses_nothing():
+    calls = iter(range(40))
+    run = ocrl.mbrl(lambda x, u: [next(calls), MASS.f(x, u)][1], MASS.task(60))
+    assert "StopIteration" in run.reason and sum(len(e.u) for e in run.episodes) == 40
+    with pytest.raises(ValueError, match="IndexError"):
+        ocrl.mbrl(lambda x, u: x + u[1], MASS.task())
