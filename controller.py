@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import storage
+from arguments import vector, whole
 from batching import Array
-from tasks import vector, whole, wrap
+from tasks import wrap
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,9 +25,9 @@ from numpy.random import Generator
 
 import mlp
 import storage
+from arguments import positive, vector, whole
 from batching import Array, Function, batched
 from policy_check import Objective, Paths, look_ahead, rollout_costs, survey
-from tasks import positive, vector, whole
 
 MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs

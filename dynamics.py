@@ -14,8 +14,9 @@ import autograd.numpy as np
 
 import mlp
 import storage
+from arguments import positive
 from batching import Array, Function
-from tasks import as_vector, positive
+from tasks import as_vector
 
 G = 9.81
 
@@ -121,24 +122,27 @@ class Model:
     """
 
     dt: float
+    # The paper's model
     angles: Array  # these states enter as sine and cosine, section 3.3
     blend: Array  # per position, the share of the new velocity that moves it; empty if general
     mean: Array  # (12), of (x, u)
     spread: Array
     change_mean: Array  # (12), of the outputs
     change_spread: Array
-    network_spread: Array  # the size of what the first estimate leaves for the network
     sizes: Array  # of the network's layers
     activation: str
+    # The first estimate: a departure, which a first reading can skip
+    network_spread: Array  # the size of what it leaves for the network
     links: Array  # (outputs, outputs): turns joint rates into the links' own; empty if no shortcut
     turns: Array  # (rows, n): the angles whose sines and cosines the shortcut sees
     slips: Array  # (rows, n): rates whose soft sign is an input, since dry friction follows it
     pushed: bool  # whether a control's effect depends on the angles, beyond the mass matrix
-    weights: Array  # (members, P): the first estimate's, then the network's
     prior_params: Array  # as first guessed; the weights hold their relative change
+    prior: Function | None = None
+    # What was fitted, and to what
+    weights: Array  # (members, P): the first estimate's, then the network's
     seen: Array  # rows (x, u) that show where the data lay
     names: Array  # of the states, then the controls
-    prior: Function | None = None
 
     def __call__(self, x: Any, u: Any) -> Array:
         """The next state; for an ensemble, the mean of its members."""

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mlp
+from arguments import positive, whole
 from batching import Array, Function, batched
 from dynamics import Model
-from tasks import positive, whole
 
 MAX_SIZE = 30  # states and controls; a training step grows with the cube of the weights
 MAX_SHORTCUT = 2000  # weights; past this the shortcut does without its products
@@ -190,7 +190,7 @@ def _mechanical_structure(data: Sequence[Stretch], dt: float, recipe: Recipe) ->
     dq, dv = np.hsplit(np.vstack(steps), 2)
     v = np.vstack([s.x[:-1, p:] for s in data])
     misses = np.array([dq - dt * (v + share * dv) for share in (0.5, 0.0, 1.0)])
-    best = np.argmin(np.linalg.norm(misses, axis=1) * [[1], [3], [3]], axis=0)
+    best = np.argmin(np.linalg.norm(misses, axis=1) * [[1], [3], [3]], axis=0)  # 1/2 is favoured
     miss = misses[best, :, np.arange(p)].T
     # Over many steps a wrong structure adds up, while the noise of measurement cancels.
     span = max(len(dq) // 10, 1)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from arguments import indices, positive, whole
 from batching import Array, Function, batched
 from dynamics import Model
 from fitting import Recipe, Stretch, check_size, fit_model, windows
 from logs import Recording, stretches
-from tasks import indices, positive, whole
 
 HORIZON = 5  # steps that the loss predicts
 AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack, solve_discrete_are
 
+from arguments import positive, whole
 from batching import Array, Function
 from controller import Plan
-from tasks import Problem, Task, positive, random_controls, whole
+from tasks import Problem, Task, random_controls
 from verdict import holding_control, judge
 
 

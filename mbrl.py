@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
 
+import caution
+from arguments import not_negative, vector, whole
 from batching import Array, Function
 from collocation import collocation
 from controller import Plan
@@ -17,7 +18,7 @@ from dynamics import Model
 from episodes import Episode, run_episode
 from fitting import EPSILON, Recipe, Stretch, check_size, fit_model, surprising
 from ilqr import ilqr
-from tasks import Costs, Task, checked, generic_point, not_negative, random_controls, vector, whole
+from tasks import Costs, Task, checked, generic_point, random_controls
 
 PLANNERS: dict[str, Function] = {"collocation": collocation, "ilqr": ilqr}
 
@@ -97,16 +98,15 @@ def mbrl(
     rng, sensor = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     costs, options, n = Costs(task), Settings(**settings), len(task.x0)
     _check_task(plant, costs)
-    physics, noise = (
-        (prior, _check_prior(task, prior, prior_params)),
-        not_negative("noise", noise, n),
-    )
+    p, noise = _check_prior(task, prior, prior_params), not_negative("noise", noise, n)
     episodes: list[Episode] = []
     model, plan, reason = None, None, f"stopped at the limit of {options.max_episodes} episodes"
 
     def attempt(control: Function, steps: int, stop: Function) -> None:
-        sense = lambda x: x + noise * sensor.normal(size=n)  # noqa: E731
-        episode = run_episode(plant, costs, control, steps, stop, sense)
+        """Steps 3 and 4: run an episode, and add what was new in it to the data."""
+        episode = run_episode(
+            plant, costs, control, steps, stop, lambda x: x + noise * sensor.normal(size=n)
+        )
         if model is not None and len(episode.u):
             kept = surprising(model, episode.x, episode.u, options.epsilon)  # (15)
             episode = replace(episode, kept=kept, plan=plan, model=model)
@@ -120,7 +120,7 @@ def mbrl(
             attempt(lambda k, x, u=u: u[k], len(u), _ran_away(costs, options))
         while data(episodes) and len(episodes) < options.max_episodes:
             if model is None or episodes[-1].kept.any() or not episodes[-1].success:  # step 1
-                model = fit_model(data(episodes), task.dt, task.angles, options, rng, *physics)
+                model = fit_model(data(episodes), task.dt, task.angles, options, rng, prior, p)
             plan = _plan(model, costs, plan, episodes, options)  # step 2
             if verdict := _converged(episodes, plan):
                 reason = verdict
@@ -174,65 +174,25 @@ def _plan(
     model: Model, costs: Costs, last: Plan | None, episodes: list[Episode], options: Settings
 ) -> Plan:
     """Step 2: solve (7) from the last plan and afresh, since either may be stuck in a valley."""
-    task = _wary(model, costs, options.distrust) if options.distrust else costs.task
-    task = _with_reserve(task, episodes) if options.reserve else task
-    task = _with_walls(task, costs) if options.planner == "ilqr" else task
+    task = caution.wary(model, costs, options.distrust) if options.distrust else costs.task
+    task = caution.with_reserve(task, episodes) if options.reserve else task
+    task = caution.with_walls(task, costs) if options.planner == "ilqr" else task
     guesses = [last] if last is None or not options.afresh else [last, None]
     planner = PLANNERS[options.planner]
     plans = [planner(model, task, g, iterations=80, tolerance=1e-4) for g in guesses]
-    plan = min(
-        plans,
-        key=lambda plan: (not costs.task.inside(plan.x), not costs.at_goal(plan.x), plan.cost),
-    )
+    plan = min(plans, key=lambda p: (not costs.task.inside(p.x), not costs.at_goal(p.x), p.cost))
     gains = {"K": plan.K * options.feedback, "K_hold": plan.K_hold * options.hold}
     limits = np.array(costs.task.u_bounds)
     return replace(plan, cost=costs.total(plan.x, plan.u), u_bounds=limits, **gains)
 
 
-def _with_reserve(task: Task, episodes: list[Episode]) -> Task:
-    """Leave the feedback room inside the bounds: more after a failure, less after a success."""
-    share = 0.0  # of each bound's distance; x_bounds always keep 2% more
-    for e in episodes:
-        if e.plan is not None and e.success:  # but keep as much as the feedback did use
-            used = np.std(e.u - e.plan.u, axis=0) / (np.ptp(task.u_bounds, axis=0) / 2 + 1e-300)
-            share = min(max(share - 0.06, 1.5 * used.max()), 0.16)
-        elif e.plan is not None:
-            share = min(share + 0.04, 0.16)
-    near = np.sort([task.x0, task.goal], axis=0)
-    x_bounds = (1 - share - 0.02) * np.array(task.x_bounds) + (share + 0.02) * near
-    u_bounds = (1 - share) * np.array(task.u_bounds) + share * task.u_goal.clip(*task.u_bounds)
-    return replace(task, x_bounds=x_bounds, u_bounds=u_bounds)
-
-
-def _with_walls(task: Task, costs: Costs) -> Task:
-    """iLQR knows no `x_bounds`, so the last fifth of the way to each bound gets a steep cost."""
-    near = np.sort([task.x0, task.goal], axis=0)
-    room = np.nan_to_num(0.2 * (task.x_bounds - near), posinf=0, neginf=0)
-    walls, steepness = np.where(room, task.x_bounds - room, 0), 1 / np.where(room, room, np.inf)
-    weight = 3 * costs.excess(task.x0)
-
-    def cost(x: Array, u: Array) -> Array:
-        return task.cost(x, u) + weight * anp.sum(anp.maximum((x - walls) * steepness, 0.0) ** 2)
-
-    return replace(task, cost=cost) if room.any() else task
-
-
-def _wary(model: Model, costs: Costs, distrust: float) -> Task:
-    """The task, with a cost for going where the members of the ensemble disagree."""
-    task = costs.task
-    weight = distrust * costs.excess(task.x0)
-
-    def cost(x: Array, u: Array) -> Array:
-        changes = anp.array(model.members(x, u))[:, len(model.blend) :] / model.change_spread
-        return task.cost(x, u) + weight * anp.mean((changes - anp.mean(changes, axis=0)) ** 2)
-
-    return replace(task, cost=cost)
-
-
 def _first_controls(
     costs: Costs, options: Settings, explore: Any, episodes: list[Episode], rng: np.random.Generator
 ) -> Iterator[Array]:
-    """Controls for the episodes before the first model, until they have given enough samples."""
+    """Controls for the episodes before the first model, until they have given enough samples.
+
+    The caller runs each and appends to `episodes`, so one that ends early is made up for.
+    """
     task = costs.task
     if explore is not None:
         yield np.array([vector("a row of explore", u, task.controls) for u in explore])
@@ -255,8 +215,12 @@ def _ran_away(costs: Costs, options: Settings) -> Function:
 def _left_the_plan(plan: Plan, model: Model, options: Settings) -> Function:
     """Past this point the gains mean nothing, and the samples say little about the plan."""
     limit = 0.25 * np.maximum(np.ptp(plan.x, axis=0), 3 * model.spread[: len(plan.goal)])
-    left = lambda k, x: options.end_early and np.any(np.abs(x - plan.x[k]) > limit)  # noqa: E731
-    return lambda k, x: "left the plan" if left(k, x) and k < len(plan.u) else None
+
+    def stop(k: int, x: Array) -> str | None:
+        far = options.end_early and k < len(plan.u) and np.any(np.abs(x - plan.x[k]) > limit)
+        return "left the plan" if far else None
+
+    return stop
 
 
 def _check_task(plant: Function, costs: Costs) -> None:

@@ -12,11 +12,12 @@ import autograd.numpy as anp
 import numpy as np
 from scipy.linalg import solve_continuous_are
 
+from arguments import vector
 from batching import Array, Function, batched
 from deep_oc import Policy, deep_oc, residual
 from ilqr import ilqr
 from policy_check import Objective, PathOptimiser, best_paths, rollout_costs
-from tasks import Problem, Task, vector
+from tasks import Problem, Task
 
 DISCOUNT = 0.5  # lambda, per second
 DT, STEPS = 0.05, 160  # of the simulations

@@ -9,11 +9,12 @@ from scipy.optimize import least_squares
 from scipy.spatial import KDTree
 
 import logs
+from arguments import positive, vector
 from batching import batched
 from collocation import collocation
 from controller import Plan
 from dynamics import Model
-from tasks import Task, positive, vector
+from tasks import Task
 
 RESERVE = 0.1  # of the control's range is left to the feedback
 

@@ -16,6 +16,7 @@ import autograd.numpy as anp
 import numpy as np
 from autograd import grad
 
+from arguments import indices, pair_of_bounds, positive, vector, whole
 from batching import Array, Function, batched, with_jacobian
 
 MAX_STEPS = 100_000
@@ -66,7 +67,7 @@ class Task:
                 f" steps, {MAX_SIZE} states and controls, steps * (n + m)^2 <= {MAX_ENTRIES}"
             )
         goal, angles = vector("goal", self.goal, n), indices("angles", self.angles, n)
-        x_low, x_high = _bounds("x_bounds", self.x_bounds, n)
+        x_low, x_high = pair_of_bounds("x_bounds", self.x_bounds, n)
         for i in angles:  # the same pose, within half a turn of the goal
             if abs(x0[i] - goal[i]) > np.pi + 1e-3 and np.isinf(x_high[i] - x_low[i]):
                 x0[i] -= 2 * np.pi * np.round((x0[i] - goal[i]) / (2 * np.pi) * (1 - 1e-9))
@@ -77,7 +78,7 @@ class Task:
             "goal": goal,
             "dt": positive("dt", self.dt),
             "steps": steps,
-            "u_bounds": _bounds("u_bounds", self.u_bounds, m),
+            "u_bounds": pair_of_bounds("u_bounds", self.u_bounds, m),
             "x_bounds": (x_low, x_high),
             "angles": angles,
             "controls": m,
@@ -117,64 +118,6 @@ def as_vector(value: Any) -> Array:
     if isinstance(value, list | tuple):
         return anp.array(value) * 1.0
     return value if getattr(value, "ndim", 0) else anp.array([value]) * 1.0
-
-
-# ---- Checks of arguments
-
-
-def vector(name: str, value: Any, size: int | None = None, finite: bool = True) -> Array:
-    """Return `value` as a new float vector; a scalar stands for all `size` entries."""
-    try:
-        array = np.array(value, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers, not {value!r}") from error
-    if array.ndim == 0:
-        array = np.full(size or 1, array)
-    if array.ndim != 1 or array.size == 0 or array.size != (size or array.size):
-        raise ValueError(f"{name} has shape {array.shape}, but must have shape ({size or 'n'},)")
-    if np.any(~np.isfinite(array) if finite else np.isnan(array)):
-        raise ValueError(f"{name} must be finite, but is {array}")
-    return array
-
-
-def whole(name: str, value: Any, least: int) -> int:
-    number = isinstance(value, int | float | np.integer | np.floating) and np.isfinite(float(value))
-    if not (number and abs(value - round(value)) < 1e-9 and round(value) >= least):
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return round(value)
-
-
-def positive(name: str, value: Any) -> float:
-    (number,) = vector(name, value, 1)
-    if number <= 0:
-        raise ValueError(f"{name} must be positive, not {value!r}")
-    return float(number)
-
-
-def not_negative(name: str, value: Any, size: int) -> Array:
-    if np.any((array := vector(name, value, size)) < 0):
-        raise ValueError(f"{name} must not be negative, but is {value!r}")
-    return array
-
-
-def indices(name: str, value: Any, size: int) -> tuple[int, ...]:
-    entries = np.ravel(() if value is None else value)
-    if entries.dtype == bool or not all(i in range(size) for i in entries):
-        raise ValueError(f"{name} must list entries from 0 to {size - 1}, not {value!r}")
-    return tuple(sorted({int(i) for i in entries}))
-
-
-def _bounds(name: str, bounds: Any, size: int) -> tuple[Array, Array]:
-    bounds = (None, None) if bounds is None else bounds
-    if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) != 2:
-        raise ValueError(f"{name} must be a pair (low, high), not {bounds!r}")
-    low, high = (
-        vector(name, np.where(np.equal(side, None), none, side), size, finite=False)  # type: ignore[call-overload]
-        for side, none in zip(bounds, (-np.inf, np.inf), strict=True)
-    )
-    if np.any(low > high):
-        raise ValueError(f"{name} must be (low, high), but {low} exceeds {high}")
-    return low, high
 
 
 # ---- A user's functions and their derivatives
