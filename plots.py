@@ -80,9 +80,10 @@ def model_error(demo: Demo, errors: list[tuple[int, Array, Array | None]], path:
         change = np.abs(np.diff(demo.optimum.x[:, len(axes) + i])) / demo.task.dt
         ax.semilogy(time, change, color=GREY, lw=1, ls=":", label="before learning")
         sizes = [change, *(np.abs(error[:, i]) for _, error, _ in errors)]
+        sizes += [spread[:, i] for _, _, spread in errors if spread is not None]
         label = _label("d" + names[i]).replace("dot", "ddot").replace("/s", "/s²")
         ax.set(
-            ylim=(min(map(np.median, sizes)) / 20 + 1e-12, 3 * np.max(sizes)),
+            ylim=(min(map(np.median, sizes)) / 10 + 1e-12, 3 * np.max(sizes)),
             ylabel=f"error of {label}",
         )
     axes[0].set_title(

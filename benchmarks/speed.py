@@ -69,10 +69,11 @@ def measure(size, folder):
     return times
 
 
-def commands(folder):
+def commands():
+    """With their figures, which stay in results/."""
     script = Path(__file__).parent.parent / "ocrl.py"
     for words in ["--help", *ocrl.MACHINES, *ocrl.POLICIES]:
-        line = [sys.executable, script, words, "--out", folder]
+        line = [sys.executable, script, words]
         _, took = seconds(subprocess.run, line, capture_output=True)
         print(f"`{words}` {took:.2f} s", flush=True)
 
@@ -82,7 +83,7 @@ if __name__ == "__main__":
         if sys.argv[1:] == ["child"]:
             print(json.dumps([measure(size, Path(folder)) for size in (1, 10)]))
         elif sys.argv[1:] == ["commands"]:
-            commands(folder)
+            commands()
         else:
             columns = []
             for threads in ("1", str(os.cpu_count())):
