@@ -106,7 +106,7 @@ class Newton:
         self.gradient[-1, : tr.n] += c_N
         self.band = _band(self.C + self.F.transpose(0, 2, 1) @ WF, -WF, self.C_N)
         self.band[:, : tr.n, 0] += W
-        self.bend(np.zeros_like(self.C), 0.0)
+        self.curvature, self.curvature_band, self.trust = 0 * self.C, 0 * self.band, 0.0
 
     def bend(self, curvature: Array, trust: float) -> None:
         """Add the Hessian of lam' f; without it this is the Gauss-Newton step that iLQR takes.
@@ -114,6 +114,7 @@ class Newton:
         Far from an optimum it makes the model non-convex, so only the share `trust` is used.
         """
         self.curvature, self.trust = curvature, trust
+        self.curvature_band = _band(curvature, 0 * self.F, 0 * self.C_N)
 
     def push_forward(self, step: Array) -> Array:
         """The change of the defects that a step makes, to first order."""
@@ -130,8 +131,7 @@ class Newton:
         """Cholesky, with less and less trust until the matrix is positive definite."""
         band, free = self.band.copy(), slice(self.tr.n, -self.tr.m)
         band[:, :, 0] += diagonal
-        bend = _band(self.curvature, 0 * self.F, 0 * self.C_N) if self.trust else 0 * band
-        band, bend = (b.reshape(-1, b.shape[2])[free].T for b in (band, bend))
+        band, bend = (b.reshape(-1, b.shape[2])[free].T for b in (band, self.curvature_band))
         ridge, failed_before = 1e-14, False
         while ridge < 10:
             self.L, failed = lapack.dpbtrf(band + self.trust * bend, lower=1, overwrite_ab=1)

@@ -9,6 +9,7 @@ import sys
 import time
 import tracemalloc
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
@@ -91,6 +92,18 @@ def minima():
         print(f"| {name} | {hits} | {np.median(times):.2f} |", flush=True)
 
 
+def per_iteration(problem, first):
+    """The time and the peak memory of up to twelve iterations, without the hand-over."""
+    with mock.patch("collocation.hand_over", lambda problem, x, u, iterations, trouble: iterations):
+        collocation._iterate(problem, *first, 12, 0)  # records the derivatives
+        count, seconds = timed(collocation._iterate, problem, *first, 12, 0)
+        tracemalloc.start()
+        collocation._iterate(problem, *first, 12, 0)
+    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return f"{1e3 * seconds / count:.1f} ms, {megabytes:.0f} MB"
+
+
 def scaling():
     print("| Poles | N = 250 | N = 1,000 | N = 2,500 |\n|---|---|---|---|")
     for n in range(1, 6):
@@ -106,15 +119,7 @@ def scaling():
             problem = Problem(
                 ocrl.rk4(dynamics.cart_with_poles(machines.POLES[3][1:2] * n), dt), task
             )
-            run = lambda count: collocation._iterate(problem, *guess(task, "line"), count, 0)  # noqa: B023, E731
-            run(10)
-            tracemalloc.start()
-            run(10)
-            megabytes = tracemalloc.get_traced_memory()[1] / 1e6
-            tracemalloc.stop()
-            (short, t_short), (long, t_long) = timed(run, 0), timed(run, 12)
-            each = (t_long - t_short) / (long.iterations - short.iterations)
-            cells.append(f"{1e3 * each:.1f} ms, {megabytes:.0f} MB")
+            cells.append(per_iteration(problem, guess(task, "line")))
         print(f"| {n} |", " | ".join(cells), "|", flush=True)
 
 
