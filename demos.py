@@ -134,8 +134,8 @@ def _sentence(s: dict[str, Any]) -> str:
 def model_errors(demo: Demo, seed: int) -> list[tuple[int, Array, Array | None]]:
     """Fig. 3: errors (N, p) of the accelerations along the optimal trajectory, for some models.
 
-    Each comes with the number of episodes that it had learned from. The first and the last also
-    come with the standard deviation of an ensemble that is fitted to the same episodes.
+    Each comes with the number of episodes that it had learned from. The first, which knows least,
+    also comes with the standard deviation of an ensemble that is fitted to the same episodes.
     """
     episodes, x, u = demo.run.episodes, demo.optimum.x, demo.optimum.u
     models = {i: e.model for i, e in enumerate(episodes) if e.model}
@@ -147,7 +147,7 @@ def model_errors(demo: Demo, seed: int) -> list[tuple[int, Array, Array | None]]
         return batched(f, x[0], u[0])(x[:-1], u)[..., x.shape[1] // 2 :] / demo.task.dt
 
     def disagreement(like: Model, known: int) -> Array:
-        recipe = Recipe(members=4, shortcut=like.links.size > 0, activation=like.activation)
+        recipe = Recipe(members=3, shortcut=like.links.size > 0, activation=like.activation)
         rng = np.random.default_rng(seed)
         ensemble = fit_model(
             data(episodes[:known]),
@@ -165,7 +165,7 @@ def model_errors(demo: Demo, seed: int) -> list[tuple[int, Array, Array | None]]
         (
             i,
             accelerations(model) - truth,
-            disagreement(model, i) if i in (shown[0], shown[-1]) else None,
+            disagreement(model, i) if i == shown[0] else None,
         )
         for i, model in models.items()
         if i in shown

@@ -88,7 +88,7 @@ def model_error(demo: Demo, errors: list[tuple[int, Array, Array | None]], path:
         )
     axes[0].set_title(
         "Model error along the optimal trajectory (Fig. 3)\n"
-        "shaded: up to two standard deviations of an ensemble"
+        "shaded: up to two standard deviations of an ensemble on the first data"
     )
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     axes[-1].set_xlabel("time (s)")
