@@ -205,7 +205,7 @@ def animation(demo: Demo, path: Path) -> None:
     writer = PillowWriter(fps=FPS)  # type: ignore[arg-type]
     with writer.saving(figure, path, dpi=90):
         for title, x in scenes:
-            for k in np.arange(0, len(x), 1 / FPS / demo.task.dt).astype(int):
+            for k in np.arange(0, len(x) - 0.5, 1 / FPS / demo.task.dt).astype(int):
                 s, angles = x[k, 0] * cart, x[k, int(cart) : cart + len(lengths)]
                 base.set_data([s], [0])
                 across, up = (

@@ -84,6 +84,12 @@ def test_tasks_are_achieved(words, tmp_path):
         )
 
 
+def test_a_known_model_is_drawn_without_learning_figures(tmp_path):
+    assert command("pendulum", "--known-model", out=tmp_path)[0] == 0
+    written = {path.name for path in tmp_path.iterdir()}
+    assert written == {"controller.npz", "episodes.gif", "summary.json", "transition.png"}
+
+
 def test_a_failure_exits_non_zero_and_says_why(tmp_path, capsys):
     code, summary = command("cartpole", "--known-model", "--dt", "2.5", out=tmp_path)
     assert code == 1 and not summary["success"]
