@@ -139,7 +139,7 @@ def model_errors(demo: Demo, seed: int) -> list[tuple[int, Array, Array | None]]
     """
     episodes, x, u = demo.run.episodes, demo.optimum.x, demo.optimum.u
     models = {i: e.model for i, e in enumerate(episodes) if e.model}
-    if demo.run.model and (episodes[-1].kept.any() or not episodes[-1].success):  # it was refitted
+    if demo.run.model and episodes[-1].calls_for_a_refit:
         models[len(episodes)] = demo.run.model
     shown = [list(models)[round(i)] for i in np.linspace(0, len(models) - 1, min(len(models), 5))]
 

@@ -28,6 +28,11 @@ class Episode:
         return f"<Episode of {self.seconds:.4g} s, cost {self.cost:.6g}: {self.outcome}>"
 
     @property
+    def calls_for_a_refit(self) -> bool:
+        """Only a success that added nothing to the data leaves the model as it is."""
+        return bool(self.kept.any()) or not self.success
+
+    @property
     def outcome(self) -> str:
         if self.plan is None:
             return f"explored, {self.ending}" if self.ending else "explored"

@@ -119,7 +119,7 @@ def mbrl(
         for u in _first_controls(costs, options, explore, episodes, rng):  # initialize D
             attempt(lambda k, x, u=u: u[k], len(u), _ran_away(costs, options))
         while data(episodes) and len(episodes) < options.max_episodes:
-            if model is None or episodes[-1].kept.any() or not episodes[-1].success:  # step 1
+            if model is None or episodes[-1].calls_for_a_refit:  # step 1
                 model = fit_model(data(episodes), task.dt, task.angles, options, rng, prior, p)
             plan = _plan(model, costs, plan, episodes, options)  # step 2
             if verdict := _converged(episodes, plan):

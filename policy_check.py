@@ -6,16 +6,14 @@ over all t >= 0. Neither uses the Euler-Lagrange equation, so they can tell when
 A point x = (q, z) joins the n coordinates q and the extra inputs z, which stay constant.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from autograd import grad
 from numpy.polynomial import legendre
 from numpy.random import Generator
 
-from batching import Array, Function, batched, with_jacobian
-from tasks import checked
+from batching import Array, Function, batched
+from tasks import checked, hessian
 
 
 class Objective:
@@ -39,10 +37,8 @@ class Objective:
             return tidy(*(q, v, z)[: len(example)])[0]
 
         self.cost, self.rows = r, batched(lambda x, v: r(x[:n], v, x[n:]), x[0], v)
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.filterwarnings("ignore", "Output seems independent")
-            slope = grad(lambda y, z: r(y[:n], y[n:], z))
-            self._derivatives = with_jacobian(slope, np.append(q, v), z)
+        self._derivatives = hessian(lambda y, z: r(y[:n], y[n:], z), np.append(q, v), z)
+        with np.errstate(all="ignore"):
             self._require_convex(name, x, discount * self.half * rng.normal(size=(len(x), n)))
             self.rates = self._balance(x)
             self._require_convex(name, x, self.rates * self.half * rng.uniform(-1, 1, (len(x), n)))
@@ -54,13 +50,13 @@ class Objective:
     def _require_convex(self, name: str, x: Array, v: Array) -> None:
         """Legendre's condition. Without it, chattering between velocities beats any policy."""
         n = self.n
-        _, hessian = self.derivatives(x[:, :n], v, x[:, n:])
-        finite = np.isfinite(self.rows(x, v) + hessian.sum(axis=(1, 2)))
+        _, H = self.derivatives(x[:, :n], v, x[:, n:])
+        finite = np.isfinite(self.rows(x, v) + H.sum(axis=(1, 2)))
         if not finite.all():
             i = finite.argmin()
             raise ValueError(f"{name} or a derivative is not finite at {x[i]}, v = {v[i]}")
-        size = np.sqrt(np.abs(np.einsum("kii->ki", hessian)[:, n:])) + 1e-150
-        least = np.linalg.eigvalsh(hessian[:, n:, n:] / size[:, None] / size[..., None])[:, 0]
+        size = np.sqrt(np.abs(np.einsum("kii->ki", H)[:, n:])) + 1e-150
+        least = np.linalg.eigvalsh(H[:, n:, n:] / size[:, None] / size[..., None])[:, 0]
         if least.min() < -1e-6 or np.median(least) < 1e-9:
             i = least.argmin()
             raise ValueError(
