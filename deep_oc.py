@@ -23,11 +23,13 @@ from autograd import grad
 from autograd.differential_operators import make_jvp_reversemode as make_jvp
 from numpy.random import Generator
 
-import mlp
-import storage
-from arguments import positive, vector, whole
-from batching import Array, Function, batched
-from policy_check import Objective, Paths, look_ahead, rollout_costs, survey
+from ocrl.dynamics import network
+from ocrl.extensions.policy_check import Objective, Paths, look_ahead, rollout_costs, survey
+from ocrl.support import Array, Function, storage
+from ocrl.support.arguments import positive, vector, whole
+from ocrl.support.batching import batched
+from ocrl.support.layers import initial_weights, unpack
+from ocrl.support.least_squares import LeastSquares
 
 MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs
@@ -79,8 +81,8 @@ class Policy:
         """pi(x; theta) at one point: a network, and a linear law that carries on past the box."""
         x = (2 * x - (self.high + self.low)) / (self.high - self.low)
         gain = anp.reshape(weights[-self.sizes[-1] * len(x) :], (-1, len(x)))
-        layers = mlp.unpack(weights, self.sizes.tolist())
-        return self.speed * (gain @ x + mlp.network(layers, x, "tanh"))
+        layers = unpack(weights, self.sizes.tolist())
+        return self.speed * (gain @ x + network(layers, x, "tanh"))
 
     @cached_property
     def rows(self) -> Function:
@@ -163,7 +165,7 @@ def _untrained(
         high[:n] = np.maximum(high[:n], paths.q.max(axis=(0, 1))) + margin
     sizes, output = [len(low), width, width, width, n], 1.0 if paper else 0.01
     gain = rng.normal(0, output, n * len(low))
-    weights = np.append(mlp.initial_weights(sizes, rng, output), gain)
+    weights = np.append(initial_weights(sizes, rng, output), gain)
     return Policy(weights, np.array(sizes), low, high, rates * objective.half)
 
 
@@ -195,7 +197,7 @@ def _train(
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Output seems independent")
-        trainer = mlp.LeastSquares(error, weights, x[0], np.array(1.0), half)
+        trainer = LeastSquares(error, weights, x[0], np.array(1.0), half)
     for discount, blur in _schedule(objective, paper):
         nu = np.maximum(blur * half * policy.speed, noise**2 / 2)
         x = _uniform(policy.low, policy.high, samples, rng)
@@ -256,7 +258,7 @@ def _sharpen(objective: Objective, policy: Policy, rng: Generator) -> Iterator[P
     def error(weights: Array, x: Array, v: Array) -> Array:
         return (first.velocity(weights, x) - v) / first.speed
 
-    trainer = mlp.LeastSquares(error, policy.weights, policy.low, policy.speed)
+    trainer = LeastSquares(error, policy.weights, policy.low, policy.speed)
     for _ in range(4):
         x, options, jump = _by_jump(policy, rng)
         if jump[0] <= 10 * np.median(jump):  # no ridge

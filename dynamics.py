@@ -12,13 +12,13 @@ from typing import Any
 
 import autograd.numpy as np
 
-import mlp
-import storage
-from arguments import positive
-from batching import Array, Function
-from tasks import as_vector
+from ocrl.support import Array, Function, storage
+from ocrl.support.arguments import positive
+from ocrl.support.functions import as_vector
+from ocrl.support.layers import Layers, unpack
 
 G = 9.81
+ACTIVATIONS: dict[str, Function] = {"relu": lambda a: np.maximum(a, 0.0), "tanh": np.tanh}
 
 
 def rk4(ode: Function, dt: float) -> Function:
@@ -113,6 +113,14 @@ class CartPrior:
 # ---- The learned model
 
 
+def network(layers: Layers, h: Array, activation: str) -> Array:
+    """Pritzkoleit et al. (10), for one input vector h."""
+    for W, b in layers[:-1]:
+        h = ACTIVATIONS[activation](W @ h + b)  # (10a), (10b)
+    W, b = layers[-1]
+    return W @ h + b  # (10c)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """A learned f(x, u) -> next state: the network (10), added to a first estimate.
@@ -175,8 +183,8 @@ class Model:
         """The next state under the weights w. Without the network's, the first estimate alone."""
         k, change = self.first_weights(), np.zeros(len(self.change_mean))
         if len(w) > k:
-            layers = mlp.unpack(w[k:], self.sizes.tolist())
-            change = self.network_spread * mlp.network(layers, self.inputs(x, u), self.activation)
+            layers = unpack(w[k:], self.sizes.tolist())
+            change = self.network_spread * network(layers, self.inputs(x, u), self.activation)
         if self.prior is not None:
             return as_vector(self.prior(x, u, self._params(w))) + self.difference(0 * x, change)
         estimate = self.shortcut(w[:k], x, u) if k else self.change_mean

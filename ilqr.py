@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack, solve_discrete_are
 
-from arguments import positive, whole
-from batching import Array, Function
-from controller import Plan
-from tasks import Problem, Task, random_controls
-from verdict import holding_control, judge
+from ocrl.extensions.verdict import holding_control, judge
+from ocrl.support import Array, Function
+from ocrl.support.arguments import positive, whole
+from ocrl.support.controller import Plan
+from ocrl.support.task import Problem, Task, random_controls
 
 
 def ilqr(

@@ -9,15 +9,31 @@ import numpy as np
 from matplotlib.animation import PillowWriter
 from matplotlib.figure import Figure
 
-from batching import Array
-from controller import Plan
-from demos import Demo
-from episodes import Episode
-from identify import Fit
-from machines import CARTS, POLES, TRACK, column_names
+from ocrl.commands.demos import Demo
+from ocrl.commands.machines import CARTS, POLES, TRACK, column_names
+from ocrl.extensions.identify import Fit
+from ocrl.support import Array
+from ocrl.support.controller import Plan
+from ocrl.support.episodes import Episode
 
-BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb4", "#e8861c", "#2a9147", "#c9302c", "#777777"
+# Safe for colour blindness
+BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
+STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
 FPS = 12.5
+
+
+def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
+    """A figure of `size` inches that needs no display, and its axes as `subplots` gives them."""
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, **options)
+
+
+def save(picture: Any, path: Path) -> None:
+    """Write a figure, or an animation as a GIF."""
+    if isinstance(picture, Figure):
+        picture.savefig(path, dpi=110)
+    else:
+        picture.save(path, writer="pillow", dpi=60)
 
 
 def _figure(rows: int, columns: int = 1, height: float = 1.7, **options: Any) -> tuple[Figure, Any]:

@@ -13,9 +13,9 @@ import numpy as np
 from stable_baselines3 import DDPG
 from stable_baselines3.common.noise import NormalActionNoise
 
-import machines
-from batching import batched
-from tasks import generic_point, wrap
+from ocrl.commands import machines
+from ocrl.support.batching import batched
+from ocrl.support.task import generic_point, wrap
 
 f, task = machines.builtin("cartpole")
 plant = batched(f, *generic_point(task))

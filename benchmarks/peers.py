@@ -6,8 +6,8 @@ import casadi as ca
 import crocoddyl
 import numpy as np
 
-from dynamics import G
-from machines import CARTS, POLES
+from ocrl.commands.machines import CARTS, POLES
+from ocrl.dynamics import G
 
 
 def weights(name):

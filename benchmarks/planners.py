@@ -13,12 +13,12 @@ from unittest import mock
 
 import numpy as np
 
-import collocation
-import dynamics
-import machines
 import ocrl
-from ilqr import read_guess
-from tasks import Problem
+from ocrl import dynamics
+from ocrl.commands import machines
+from ocrl.extensions import collocation
+from ocrl.ilqr import read_guess
+from ocrl.support.task import Problem
 
 NAMES = ["cartpole", "pendulum", "sidestep", "double", "triple"]
 

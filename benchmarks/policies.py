@@ -11,11 +11,11 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-import policy_demos as demos
-from batching import Array, Function
-from deep_oc import MAX_COORDINATES, deep_oc
-from policy_check import Objective, best_paths, rollout_costs
-from policy_demos import DISCOUNT, PLANE, START
+from ocrl.commands import policy_demos as demos
+from ocrl.commands.policy_demos import DISCOUNT, PLANE, START
+from ocrl.deep_oc import MAX_COORDINATES, deep_oc
+from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
+from ocrl.support import Array, Function
 
 SEEDS = range(10)
 WELLS, DEPTHS = np.array([[1.1, 0.6], [-1.0, 0.9], [-0.2, -1.2]]), np.array([2.0, 1.6, 1.3])

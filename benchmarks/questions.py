@@ -8,13 +8,13 @@ from statistics import median
 
 import numpy as np
 
-import machines
-from batching import batched
-from demos import demonstrate
-from episodes import run_episode
-from fitting import Recipe, Stretch, fit_model
 from ocrl import collocation
-from tasks import Costs, generic_point
+from ocrl.commands import machines
+from ocrl.commands.demos import demonstrate
+from ocrl.extensions.fitting import Recipe, Stretch, fit_model
+from ocrl.support.batching import batched
+from ocrl.support.episodes import run_episode
+from ocrl.support.task import Costs, generic_point
 
 
 def multi_step():

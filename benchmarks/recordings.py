@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from learning import run
 
-import machines
-from batching import batched
+from ocrl.commands import machines
+from ocrl.support.batching import batched
 
 LOGS = Path(__file__).parent.parent.parent / "shared" / "logs"
 SINGLE = "--positions position --velocities velocity --controls torque --angles position"

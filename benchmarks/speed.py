@@ -15,8 +15,8 @@ from pathlib import Path
 import autograd.numpy as np
 from numpy.random import default_rng
 
-import machines
 import ocrl
+from ocrl.commands import machines
 
 Q, W = np.diag([2, 5, 0.01, 0.01]), np.eye(2)
 COSTS = {

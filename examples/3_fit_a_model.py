@@ -12,8 +12,8 @@ import autograd.numpy as np
 import checks
 import matplotlib.pyplot as plt
 
-import fitting
 import ocrl
+from ocrl.extensions import fitting
 
 dt, rng = 0.05, np.random.default_rng(0)
 plant = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) - 0.3 * x[1] + u[0]]), dt)

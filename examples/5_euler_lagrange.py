@@ -16,8 +16,8 @@ import autograd.numpy as np
 import checks
 import matplotlib.pyplot as plt
 
-import deep_oc
 import ocrl
+from ocrl.deep_oc import residual as equation_10
 
 discount = 0.5  # lambda
 
@@ -28,7 +28,7 @@ def cost(q, v):
 
 def loss(k):
     """(11) for v = -k q. The residual is linear in q, so one point tells all."""
-    return np.sum(deep_oc.residual(cost, lambda q: -k * q, np.ones(1), discount) ** 2)
+    return np.sum(equation_10(cost, lambda q: -k * q, np.ones(1), discount) ** 2)
 
 
 false_gain, best_gain = np.sort(np.roots([1, discount, -1]))

@@ -15,10 +15,10 @@ from autograd import grad
 from scipy.linalg import block_diag
 
 import deep_oc
-import dynamics
-import fitting
 import ilqr
 import ocrl
+from ocrl import dynamics
+from ocrl.extensions import fitting
 
 RIGHT = "Right: your function agrees with the library."
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.linalg import solve_discrete_are
 from scipy.optimize import lsq_linear
 
-import machines
 import ocrl
+from ocrl.commands import machines
 
 
 @dataclass

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from autograd import grad, jacobian
 
-from batching import batched, with_jacobian
+from ocrl.support.batching import batched, with_jacobian
 
 M = np.arange(9.0).reshape(3, 3) % 4 + np.eye(3)
 

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import ablation
-import machines
-import mbrl
 import ocrl
+from ocrl.commands import ablation, machines
+from ocrl.extensions import mbrl
 
 ROOT = Path(__file__).parent.parent
 LOGS = ROOT.parent / "shared" / "logs"

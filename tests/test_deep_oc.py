@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from scipy.linalg import solve_continuous_are
 
-import policy_demos as demos
-import policy_plots
-import storage
-from deep_oc import deep_oc, load_policy, residual
-from policy_check import Objective, best_paths, rollout_costs
+from ocrl.commands import policy_demos as demos
+from ocrl.commands import policy_plots
+from ocrl.deep_oc import deep_oc, load_policy, residual
+from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
+from ocrl.support import storage
 
 seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
 

@@ -8,8 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import logs
-from logs import Recording, read_recording, stretches, write_controller, write_recording
+from ocrl.extensions import logs
+from ocrl.extensions.logs import (
+    Recording,
+    read_recording,
+    stretches,
+    write_controller,
+    write_recording,
+)
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = {"positions": ["pos"], "velocities": ["vel"], "controls": ["tau"]}

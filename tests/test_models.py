@@ -8,12 +8,11 @@ import pytest
 from hypothesis import given, settings
 from problems import linear_systems, pendulum, simulate
 
-import dynamics
-import fitting
-import machines
-import mbrl
 import ocrl
-from tasks import Problem, random_controls
+from ocrl import dynamics
+from ocrl.commands import machines
+from ocrl.extensions import fitting, mbrl
+from ocrl.support.task import Problem, random_controls
 
 
 def energy(poles, x):

@@ -11,9 +11,9 @@ from problems import linear_systems, pendulum, simulate
 from systems import SYSTEMS
 
 import ilqr
-import machines
 import ocrl
-from tasks import Problem
+from ocrl.commands import machines
+from ocrl.support.task import Problem
 
 both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
 

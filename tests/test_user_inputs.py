@@ -11,7 +11,7 @@ from systems import SYSTEMS
 
 import ilqr
 import ocrl
-from tasks import wrap
+from ocrl.support.task import wrap
 
 both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.random import Generator
 
-from batching import Array, Function, batched
-from tasks import checked, hessian
+from ocrl.support import Array, Function
+from ocrl.support.batching import batched
+from ocrl.support.functions import checked, hessian
 
 
 class Objective:

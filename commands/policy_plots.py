@@ -9,7 +9,7 @@ from matplotlib.animation import FuncAnimation, PillowWriter
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from policy_demos import Demo
+from ocrl.commands.policy_demos import Demo
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"  # safe for colour blindness
 COLOURS = {"policy": BLUE, "tracker": GREEN, "replanning": ORANGE}

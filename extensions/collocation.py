@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from batching import Array, Function
-from controller import Plan
-from ilqr import best_of_guesses, hand_over
-from tasks import Problem, Task
-from transcription import Newton, Point, Transcription
+from ocrl.extensions.transcription import Newton, Point, Transcription
+from ocrl.ilqr import best_of_guesses, hand_over
+from ocrl.support import Array, Function
+from ocrl.support.controller import Plan
+from ocrl.support.task import Problem, Task
 
 GAUSS_NEWTON = 8  # iterations before second derivatives are worth their set-up
 

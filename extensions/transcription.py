@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from batching import Array
-from tasks import Problem
+from ocrl.support import Array
+from ocrl.support.task import Problem
 
 
 @dataclass(frozen=True)

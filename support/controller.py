@@ -4,10 +4,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import storage
-from arguments import vector, whole
-from batching import Array
-from tasks import wrap
+from ocrl.support import Array, storage
+from ocrl.support.arguments import vector, whole
+from ocrl.support.task import wrap
 
 
 @dataclass(frozen=True, eq=False)

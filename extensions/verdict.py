@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from batching import Array
-from controller import Plan
-from tasks import Problem, wrap
+from ocrl.support import Array
+from ocrl.support.controller import Plan
+from ocrl.support.task import Problem, wrap
 
 HOLD_STEPS = 2000  # how long the law (36) may take to finish what the plan began
 

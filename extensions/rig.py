@@ -8,13 +8,13 @@ import autograd.numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial import KDTree
 
-import logs
-from arguments import positive, vector
-from batching import batched
-from collocation import collocation
-from controller import Plan
-from dynamics import Model
-from tasks import Task
+from ocrl.dynamics import Model
+from ocrl.extensions import logs
+from ocrl.extensions.collocation import collocation
+from ocrl.support.arguments import positive, vector
+from ocrl.support.batching import batched
+from ocrl.support.controller import Plan
+from ocrl.support.task import Task
 
 RESERVE = 0.1  # of the control's range is left to the feedback
 

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-import caution
-from arguments import not_negative, vector, whole
-from batching import Array, Function
-from collocation import collocation
-from controller import Plan
-from dynamics import Model
-from episodes import Episode, run_episode
-from fitting import EPSILON, Recipe, Stretch, check_size, fit_model, surprising
-from ilqr import ilqr
-from tasks import Costs, Task, checked, generic_point, random_controls
+from ocrl.dynamics import Model
+from ocrl.extensions import caution
+from ocrl.extensions.collocation import collocation
+from ocrl.extensions.fitting import EPSILON, Recipe, Stretch, check_size, fit_model, surprising
+from ocrl.ilqr import ilqr
+from ocrl.support import Array, Function
+from ocrl.support.arguments import not_negative, vector, whole
+from ocrl.support.controller import Plan
+from ocrl.support.episodes import Episode, run_episode
+from ocrl.support.functions import checked
+from ocrl.support.task import Costs, Task, generic_point, random_controls
 
 PLANNERS: dict[str, Function] = {"collocation": collocation, "ilqr": ilqr}
 

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import mlp
-from arguments import positive, whole
-from batching import Array, Function, batched
-from dynamics import Model
+from ocrl.dynamics import ACTIVATIONS, Model
+from ocrl.support import Array, Function
+from ocrl.support.arguments import positive, whole
+from ocrl.support.batching import batched
+from ocrl.support.layers import initial_weights
+from ocrl.support.least_squares import LeastSquares
 
 MAX_SIZE = 30  # states and controls; a training step grows with the cube of the weights
 MAX_SHORTCUT = 2000  # weights; past this the shortcut does without its products
@@ -49,7 +51,7 @@ class Recipe:
     decay: float = 1.0  # of the network's weights, relative to the error that remains
 
     def __post_init__(self) -> None:
-        if self.activation not in mlp.ACTIVATIONS:
+        if self.activation not in ACTIVATIONS:
             raise ValueError(f"activation must be 'relu' or 'tanh', not {self.activation!r}")
         if whole("units", self.units, 1) > 64:
             raise ValueError(f"units = {self.units} is past the limit of 64 in a layer")
@@ -255,7 +257,7 @@ def _train_networks(
     if recipe.standardize and model.weights.size:
         left = np.maximum(np.sqrt(np.mean(_errors(model, batch) ** 2, axis=0)), ACCURATE)
     model = replace(model, network_spread=model.change_spread * left[-len(model.change_spread) :])
-    networks = [mlp.initial_weights(model.sizes.tolist(), rng, 0.1) for _ in range(recipe.members)]
+    networks = [initial_weights(model.sizes.tolist(), rng, 0.1) for _ in range(recipe.members)]
     sizes = np.ones(len(networks[0]))  # how large each weight is expected to be
     sizes[: model.sizes[0] * model.sizes[1]] = np.tile(_relevance(model, batch), model.sizes[1])
     starts = [np.append(model.weights, sizes * network) for network in networks]
@@ -305,7 +307,7 @@ def _errors(model: Model, batch: Sequence[Array]) -> Array:
 
 def _objective(
     model: Model, w: Array, batch: Sequence[Array], recipe: Recipe, unit: Array, sizes: Array
-) -> tuple[mlp.LeastSquares, Function]:
+) -> tuple[LeastSquares, Function]:
     """The loss, with errors counted in `unit`, and the decay of the weights.
 
     The decay is a Bayesian prior that takes the remaining error for the noise, so clean data are
@@ -324,4 +326,4 @@ def _objective(
         variance = np.append(first, sizes**2 / recipe.decay)
         return (loss + (ACCURATE / unit.max()) ** 2) / count / variance
 
-    return mlp.LeastSquares(residual, w, *(a[0] for a in batch)), decay
+    return LeastSquares(residual, w, *(a[0] for a in batch)), decay

@@ -5,10 +5,10 @@ from dataclasses import replace
 import autograd.numpy as anp
 import numpy as np
 
-from batching import Array
-from dynamics import Model
-from episodes import Episode
-from tasks import Costs, Task
+from ocrl.dynamics import Model
+from ocrl.support import Array
+from ocrl.support.episodes import Episode
+from ocrl.support.task import Costs, Task
 
 RISE, FALL, MOST = 0.04, 0.06, 0.16  # of the reserve, as shares of the way to each bound
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from arguments import indices, positive, whole
-from batching import Array, Function, batched
-from dynamics import Model
-from fitting import Recipe, Stretch, check_size, fit_model, windows
-from logs import Recording, stretches
+from ocrl.dynamics import Model
+from ocrl.extensions.fitting import Recipe, Stretch, check_size, fit_model, windows
+from ocrl.extensions.logs import Recording, stretches
+from ocrl.support import Array, Function
+from ocrl.support.arguments import indices, positive, whole
+from ocrl.support.batching import batched
 
 HORIZON = 5  # steps that the loss predicts
 AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported

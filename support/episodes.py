@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batching import Array, Function
-from controller import Plan
-from dynamics import Model
-from tasks import Costs, wrap
+from ocrl.dynamics import Model
+from ocrl.support import Array, Function
+from ocrl.support.controller import Plan
+from ocrl.support.task import Costs, wrap
 
 
 @dataclass(frozen=True, eq=False)

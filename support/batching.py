@@ -10,7 +10,7 @@ During a replay every value carries two extra axes at its end: (directions, samp
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -22,10 +22,9 @@ from autograd.numpy import numpy_vjps, numpy_wrapper
 from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
 from autograd.util import toposort
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Function = Callable[..., Any]
+from ocrl.support import Array, Function
+
 Rule = tuple[Function, Sequence[Any]]  # what to call in a replay, and with which arguments
 
 

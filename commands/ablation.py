@@ -6,7 +6,7 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from demos import demonstrate
+from ocrl.commands.demos import demonstrate
 
 NOISE = 1e-3
 MAX_EPISODES = 16

@@ -12,16 +12,17 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-import logs
-import machines
-from batching import Array, Function, batched
-from collocation import collocation
-from controller import Plan
-from dynamics import Model
-from episodes import Episode, run_episode
-from fitting import Recipe, fit_model
-from mbrl import PLANNERS, Run, data, mbrl
-from tasks import Costs, Task, generic_point
+from ocrl.commands import machines
+from ocrl.dynamics import Model
+from ocrl.extensions import logs
+from ocrl.extensions.collocation import collocation
+from ocrl.extensions.fitting import Recipe, fit_model
+from ocrl.extensions.mbrl import PLANNERS, Run, data, mbrl
+from ocrl.support import Array, Function
+from ocrl.support.batching import batched
+from ocrl.support.controller import Plan
+from ocrl.support.episodes import Episode, run_episode
+from ocrl.support.task import Costs, Task, generic_point
 
 HOLD = 5.0  # seconds for which the final controller must keep the goal
 

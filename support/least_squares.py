@@ -1,49 +1,23 @@
-"""A small neural network and its least-squares trainer, shared by both papers.
+"""The trainer of both papers' networks, and the rule by which every solver here is damped.
 
-Weights are one flat vector. With a few hundred of them, Levenberg-Marquardt reaches in tens of
-steps an accuracy that gradient descent needs many thousands for.
+With a few hundred weights, Levenberg-Marquardt reaches in tens of steps an accuracy that gradient
+descent needs many thousands for.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from typing import Any
 
-import autograd.numpy as np
-from numpy.random import Generator
+import numpy as np
 
-from batching import Array, Function, batched, with_jacobian
+from ocrl.support import Array, Function
+from ocrl.support.batching import batched, with_jacobian
 
-ACTIVATIONS: dict[str, Function] = {"relu": lambda a: np.maximum(a, 0.0), "tanh": np.tanh}
 CHUNK = 250_000  # entries of the Jacobian held at a time: bounds memory, and fits the cache
 
-Layers = list[tuple[Array, Array]]
 
-
-def initial_weights(sizes: Sequence[int], rng: Generator, output: float = 0.01) -> Array:
-    """Random weights for layers of these sizes, inputs first. The output starts near zero."""
-    parts = []
-    for i, (inputs, outputs) in enumerate(pairwise(sizes)):
-        scale = output if i == len(sizes) - 2 else 1.0
-        parts += [rng.normal(0, scale / np.sqrt(inputs), outputs * inputs)]
-        parts += [rng.normal(0, 0.3 * scale, outputs)]
-    return np.concatenate(parts)
-
-
-def unpack(weights: Array, sizes: Sequence[int]) -> Layers:
-    """The matrix W and the bias b of each layer."""
-    layers, start = [], 0
-    for inputs, outputs in pairwise(sizes):
-        middle, end = start + outputs * inputs, start + outputs * (inputs + 1)
-        layers.append((np.reshape(weights[start:middle], (outputs, inputs)), weights[middle:end]))
-        start = end
-    return layers
-
-
-def network(layers: Layers, h: Array, activation: str) -> Array:
-    """Pritzkoleit et al. (10), for one input vector h."""
-    for W, b in layers[:-1]:
-        h = ACTIVATIONS[activation](W @ h + b)  # (10a), (10b)
-    W, b = layers[-1]
-    return W @ h + b  # (10c)
+def adapt(damping: Any, improved: Any) -> Any:
+    """Levenberg's rule: damp less after a step that improved, and more after one that did not."""
+    return np.maximum(damping * np.where(improved, 1 / 4, 5), 1e-12)
 
 
 class LeastSquares:
@@ -100,11 +74,11 @@ class LeastSquares:
                     after = loss + np.sum(factor * new**2)
                     if after < before:
                         break
-                    self.damping *= 5
+                    self.damping = adapt(self.damping, improved=False)
                 else:
                     self.damping = 1e-3
                     break
-                weights, self.damping = new, max(self.damping / 4, 1e-12)
+                weights, self.damping = new, adapt(self.damping, improved=True)
                 slow = slow + 1 if after > (1 - tolerance) * before else 0
                 if slow == 3:
                     break

@@ -9,10 +9,10 @@ from typing import Any
 import autograd.numpy as np
 from numpy.random import Generator
 
-from arguments import positive
-from batching import Array, Function
-from dynamics import CartPrior, cart_with_poles, pendulum, rk4
-from tasks import Task
+from ocrl.dynamics import CartPrior, cart_with_poles, pendulum, rk4
+from ocrl.support import Array, Function
+from ocrl.support.arguments import positive
+from ocrl.support.task import Task
 
 TRACK = 1.5  # the cart stays within this many metres of the centre
 DRY_FRICTION = 0.02  # N m in each joint; the plant has it when a prior is used, the prior does not

@@ -7,28 +7,20 @@ Pritzkoleit et al. (3)-(4): choose u_0 .. u_(N-1) to minimise
 Throughout, n is the number of states, m of controls, N of steps, and z = (x, u).
 """
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
-from autograd import grad
 
-from arguments import indices, pair_of_bounds, positive, vector, whole
-from batching import Array, Function, batched, with_jacobian
+from ocrl.support import Array, Function
+from ocrl.support.arguments import indices, pair_of_bounds, positive, vector, whole
+from ocrl.support.batching import batched
+from ocrl.support.functions import checked, hessian
 
 MAX_STEPS = 100_000
 MAX_SIZE = 100  # n + m
 MAX_ENTRIES = 20_000_000  # N (n + m)^2, which memory and time per iteration follow
-
-HOW_TO_WRITE = (
-    "Write it for one state with `import autograd.numpy as np`: build results with"
-    " np.array([...]), not numpy.array or by assigning into zeros; use A @ x, not A.dot(x);"
-    " np.sin, not math.sin; np.where, not if; np.array(x), not x.copy() or np.asarray(x); and u[0]"
-    " for a single control. For several controls, give the task controls=m."
-)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -111,71 +103,6 @@ def wrap(difference: Array, angles: Any) -> Array:
     for i in angles:
         difference[..., i] = (difference[..., i] + np.pi) % (2 * np.pi) - np.pi
     return difference
-
-
-def as_vector(value: Any) -> Array:
-    """A list, tuple or number as an array that autograd can still follow."""
-    if isinstance(value, list | tuple):
-        return anp.array(value) * 1.0
-    return value if getattr(value, "ndim", 0) else anp.array([value]) * 1.0
-
-
-# ---- A user's functions and their derivatives
-
-
-def checked(name: str, fun: Function, size: int, *example: Array) -> tuple[Function, Function]:
-    """Check a user's function at a generic point, and return it in two forms.
-
-    The first gives a vector of `size` entries, however the user returned them. The second takes
-    rows of z, all arguments joined, and gives the values and their Jacobians.
-    """
-    ends = np.cumsum([len(a) for a in example]).tolist()
-
-    def tidy(*args: Array) -> Array:
-        value = as_vector(fun(*args))
-        return value if value.shape == (size,) else anp.reshape(value, (size,))
-
-    def joined(z: Array) -> Array:
-        return tidy(*(z[a:b] for a, b in zip([0, *ends], ends, strict=False)))
-
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Output seems independent")
-        try:
-            value = np.array(fun(*(a.copy() for a in example)), dtype=float)
-        except Exception as error:
-            shapes = " and ".join(str(a.shape) for a in example)
-            raise ValueError(f"{name} fails on shapes {shapes}: {error}. {HOW_TO_WRITE}") from error
-        if value.size != size or (size > 1 and value.ndim != 1):
-            wanted = f"shape ({size},)" if size > 1 else "one number"
-            raise ValueError(f"{name} returns shape {value.shape}, but must return {wanted}")
-        try:
-            linearize = with_jacobian(joined, np.concatenate(example))
-            _compare_with_differences(joined, linearize, np.concatenate(example))
-        except Exception as error:
-            cause = error.__cause__ or error
-            raise ValueError(f"autograd cannot follow {name}: {cause}. {HOW_TO_WRITE}") from error
-    return tidy, linearize
-
-
-def _compare_with_differences(fun: Function, linearize: Function, z: Array) -> None:
-    """Two points must both disagree: one may sit on a kink by chance."""
-    points = z * np.array([[1.013], [0.979]])
-    steps = 1e-5 * z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
-    values, jacobians = linearize(points)
-    wrong = 0
-    for point, step, value, jacobian in zip(points, steps, values, jacobians, strict=True):
-        error = np.abs((fun(point + step) - fun(point - step)) / 2 - jacobian @ step)
-        allowed = 1e-3 * np.abs(jacobian) @ np.abs(step) + 1e-11 * np.abs(value) + 1e-15
-        wrong += bool(np.any(error > allowed))
-    if wrong == 2:
-        raise ValueError(f"its derivative disagrees with finite differences near {z}")
-
-
-def hessian(fun: Function, *example: Array) -> Function:
-    """Return a function of rows that gives the gradients and Hessians in the first argument."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Output seems independent")  # a linear function
-        return with_jacobian(grad(fun), *example)
 
 
 def generic_point(task: Task) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batching import Array
+from ocrl.support import Array
 
 
 def vector(name: str, value: Any, size: int | None = None, finite: bool = True) -> Array:

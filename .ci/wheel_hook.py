@@ -1,0 +1,10 @@
+"""In a wheel, ocrl.py is the package's __init__.py. An editable install uses it where it lies."""
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class Hook(BuildHookInterface):
+    def initialize(self, version, build_data):
+        if version == "standard":
+            build_data["force_include"]["ocrl.py"] = "ocrl/__init__.py"
+            build_data["force_include"][".ci/py.typed"] = "ocrl/py.typed"

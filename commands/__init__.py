@@ -1,0 +1,1 @@
+"""The command line, the built-in machines, and the experiments with their figures."""
