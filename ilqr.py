@@ -1,83 +1,122 @@
-"""Control-limited iLQR and the hand-over to an LQR: Pritzkoleit et al., section 4.
+"""iLQR, and the hand-over to an LQR that holds the goal: Pritzkoleit et al., section 4.
 
 Around a trajectory, the dynamics become linear (19) and the costs quadratic (21). Dynamic
 programming solves that problem backwards (24)-(31), a rollout applies its law (33), and this
-repeats (Algorithm 2). The box QP, the regularisation and the line search follow Tassa et al. 2014.
+repeats (Algorithm 2). The bounds, the regularisation and the line search follow Tassa et al. 2014.
 
-With z = (x, u), the blocks of (27) are slices of Q = C + F' V_xx F, where F = [A B].
+There are n states, m controls and N steps. With z = (x, u), the blocks of (27) are slices of
+Q = C + F' V_xx F, where F = [A B].
 """
 
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, solve_discrete_are
+from scipy.linalg import solve_discrete_are
 
-from ocrl.extensions.verdict import holding_control, judge
-from ocrl.support import Array, Function
-from ocrl.support.arguments import positive, whole
-from ocrl.support.controller import Plan
-from ocrl.support.task import Problem, Task, random_controls
+from ocrl.support import Array, storage
+from ocrl.support.arguments import vector, whole
+from ocrl.support.box_qp import box_qp, solve
+from ocrl.support.least_squares import adapt
+from ocrl.support.problem import Problem
+from ocrl.support.task import Task, wrap
+
+STEP_SIZES = 0.5 ** np.arange(11)  # of the line search
+SUFFICIENT = 0.1  # a step must bring this share of the reduction that was expected of it
+LEAST_MU, MOST_MU = 1e-2, 1e4  # the regularisation after a failed line search
+MARGINAL = 1e-7  # a mode that changes by less than this a step neither grows nor fades
 
 
-def ilqr(
-    f: Function, task: Task, guess: Any = None, *, iterations: int = 500, tolerance: float = 1e-7
-) -> Plan:
-    """Algorithm 2: plan `task` on the dynamics f(x, u) -> next state.
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Call it as `plan(k, x)` for the control at step k >= 0 in the measured state x."""
 
-    guess: controls (N, m), a pair (states, controls) or an earlier plan; `u_goal` by default.
-    tolerance: stop when a step promises less than this share of the cost.
-    iLQR does not steer around `x_bounds`, but reports a plan that leaves them.
+    x: Array  # (N + 1, n): x* of (18)
+    u: Array  # (N, m): u*
+    K: Array  # (N, m, n): the gains of (18)
+    K_hold: Array  # (m, n): K_N = K_LQR of (34)-(36); zero where no gain can hold the goal
+    goal: Array  # x_e
+    u_goal: Array  # u_e
+    u_bounds: Array  # (2, m): low and high
+    angles: Array
+    dt: float
+    cost: float  # J of (3), on the dynamics that it was planned on
+    converged: bool
+    reason: str  # why the planner stopped, and what is wrong with the plan
+    iterations: int
+
+    def __call__(self, k: int, x: Any) -> Array:
+        k, x = whole("k", k, 0), vector("x", x, self.x.shape[1])
+        if k < len(self.u):
+            u = self.K[k] @ wrap(x - self.x[k], self.angles) + self.u[k]  # (18)
+        else:
+            u = self.K_hold @ wrap(x - self.goal, self.angles) + self.u_goal  # (36)
+        return u.clip(*self.u_bounds)
+
+    def __repr__(self) -> str:
+        return f"<Plan of {len(self.u)} steps, cost {self.cost:.6g}: {self.reason}>"
+
+    def save(self, path: str | Path) -> None:
+        """Write the plan for `ocrl.load_controller`."""
+        storage.save(path, "controller", vars(self))
+
+
+def load_controller(path: str | Path) -> Plan:
+    """Read what `Plan.save` or a command wrote."""
+    arrays = storage.load(path, "controller", [f.name for f in fields(Plan)])
+    with storage.reading(path, "controller"):
+        plan = Plan(**arrays)
+        plan(len(plan.u) - 1, plan.x[-1])  # the arrays must fit together
+    return plan
+
+
+# ---- Section 4.1
+
+
+def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance: float) -> Plan:
+    """Algorithm 2, from the controls u (N, m). If states x come with them, those are tracked.
+
+    `ocrl.ilqr` checks the user's input, calls this, and judges the result.
     """
-    return best_of_guesses(_iterate, Problem(f, task), guess, iterations, tolerance)
-
-
-def _iterate(problem: Problem, x: Any, u: Array, iterations: int, tolerance: float) -> Plan:
-    x, u = _first_rollout(problem, x, u)
-    J, mu = problem.costs.total(x, u), 0.0
-    first = 0  # the line search starts just above the step size that last worked
+    x, u = first_rollout(problem, x, u)
+    J, mu, longest = problem.costs.total(x, u), 0.0, 0
+    negligible = tolerance**2 * problem.costs.scale  # for a cost that can fall to zero
     for j in range(iterations):
-        _, F = problem.linearize(x[:-1], u)  # step 1
-        k, K, promise = backward_pass(F, *problem.costs.expand(x, u), u, problem.task, mu)  # step 2
-        if promise <= tolerance * abs(J) and mu < 1:
-            return hand_over(problem, x, u, j, None)
-        for halvings in range(first, 11):  # step 3, with a line search
-            alpha = 0.5**halvings
+        # 1) Approximate (4) around the trajectory: (19), (21).
+        F = problem.linearize(x[:-1], u)
+        c, C, c_N, C_N = problem.costs.expand(x, u)
+        # 2) Solve the resulting time-varying LQR problem.
+        k, K, expected = backward_pass(F, c, C, c_N, C_N, u, problem.task, mu)
+        if expected <= max(tolerance * abs(J), negligible) and mu < 1:
+            return hand_over(problem, x, u, j)
+        # 3) Roll its law out, with a shorter feedforward until the cost falls.
+        for i, alpha in enumerate(STEP_SIZES[longest:], longest):
             x_new, u_new = rollout(problem, x, u + alpha * k, K)
             J_new = problem.costs.total(x_new, u_new)
-            if J - J_new > 0.1 * alpha * promise:
+            if J - J_new > SUFFICIENT * alpha * expected:
                 x, u, J = x_new, u_new, J_new
-                mu, first = mu / 10 * (mu > 1e-3), max(halvings - 1, 0)
+                mu, longest = adapt(mu, improved=True), max(i - 1, 0)
                 break
         else:
-            mu, first = max(10 * mu, 1e-2), 0
-            if mu > 1e4:
+            mu, longest = max(adapt(mu, improved=False), LEAST_MU), 0
+            if mu > MOST_MU:
                 return hand_over(problem, x, u, j, "no step lowers the cost (a kink?)")
     return hand_over(problem, x, u, iterations, f"stopped at the limit of {iterations} iterations")
-
-
-def rollout(problem: Problem, x_bar: Array, u_bar: Array, K: Array) -> tuple[Array, Array]:
-    """(33): follow the trajectory (x_bar, u_bar) with the gains K, on the model."""
-    low, high = problem.task.u_bounds
-    x, u = np.empty_like(x_bar), np.empty_like(u_bar)
-    x[0] = x_k = problem.task.x0
-    for k in range(len(u)):
-        u[k] = u_k = np.minimum(np.maximum(K[k].dot(x_k - x_bar[k]) + u_bar[k], low), high)  # (33a)
-        x[k + 1] = x_k = problem.step(x_k, u_k)  # (33b)
-    return x, u
 
 
 def backward_pass(
     F: Array, c: Array, C: Array, v_x: Array, V_xx: Array, u: Array, task: Task, mu: float = 0.0
 ) -> tuple[Array, Array, float]:
-    """(24)-(31) from the end (25) to the start: feedforward k, gains K, and the promised saving."""
+    """(24)-(31) from the end (25) to the start: feedforward k, gains K, the expected reduction."""
     (N, m), n = u.shape, len(v_x)
     room = np.stack([task.u_bounds[0] - u, task.u_bounds[1] - u], axis=1)
     damping = 1 + (mu + 1e-12) * np.eye(m)  # scales the diagonal, so that units do not matter
-    k, K, promise = np.empty((N, m)), np.empty((N, m, n)), 0.0
+    k, K, expected = np.empty((N, m)), np.empty((N, m, n)), 0.0
     for i in reversed(range(N)):
         k[i], K[i], v_x, V_xx, saving = riccati_step(F[i], c[i], C[i], v_x, V_xx, room[i], damping)
-        promise += saving
-    return k, K, promise
+        expected += saving
+    return k, K, expected
 
 
 def riccati_step(
@@ -99,161 +138,97 @@ def riccati_step(
 
 def control_law(Q_uu: Array, Q_ux: Array, q_u: Array, low: Array, high: Array) -> Any:
     """(29) within low <= k <= high. A control that sits on its bound gets no feedback."""
-    k = -_solve(Q_uu, q_u)
+    k = -solve(Q_uu, q_u)
     if ((low < k) & (k < high)).all():
-        return k, -_solve(Q_uu, Q_ux)
+        return k, -solve(Q_uu, Q_ux)
     k, free = box_qp(Q_uu, q_u, low, high, k)
     K = np.zeros_like(Q_ux)
     if free.any():
-        K[free] = -_solve(Q_uu[free][:, free], Q_ux[free])
+        K[free] = -solve(Q_uu[free][:, free], Q_ux[free])
     return k, K
 
 
-def box_qp(H: Array, g: Array, low: Array, high: Array, k: Array) -> tuple[Array, Array]:
-    """Minimise k'Hk/2 + g'k within a box, from k. Also returns which entries are off the bounds."""
-    k = np.minimum(np.maximum(k, low), high)
-    free = (low < k) & (k < high)
-    for _ in range(20 * len(k)):
-        if free.any():  # go to the minimum over the free entries, or to the first bound on the way
-            step = np.zeros_like(k)
-            step[free] = -_solve(H[free][:, free], (g + H.dot(k))[free])
-            bound = np.where(step > 0, high, low)
-            room = np.divide(bound - k, step, out=np.full_like(k, np.inf), where=step != 0)
-            i = room.argmin()
-            k = k + min(room[i], 1) * step
-            if room[i] < 1:
-                k[i], free[i] = bound[i], False
-                continue
-        slope = g + H.dot(k)
-        pulled_inside = ~free & np.where(slope > 0, k > low, k < high) & (slope != 0)
-        if not pulled_inside.any():
-            break
-        free[np.argmax(np.abs(slope) * pulled_inside)] = True
-    return k, free
-
-
-def _solve(H: Array, b: Array) -> Array:
-    """H^-1 b for a symmetric H >= 0. It is singular where a control has neither cost nor effect."""
-    _, solution, failed = lapack.dposv(H, b)
-    if failed and np.isfinite(H).all():
-        return np.linalg.lstsq(H, b)[0]
-    return solution
-
-
-# ---- The first guess
-
-
-def best_of_guesses(
-    iterate: Function, problem: Problem, guess: Any, iterations: int, tolerance: float
-) -> Plan:
-    """Run a planner from the guess. The default guess is shaken if it may have met a saddle.
-
-    Symmetry makes those: a parked car gains nothing by steering or by driving alone, and a path
-    through the middle of an obstacle is pushed to neither side.
-    """
-    task, rng = problem.task, np.random.default_rng(0)
-    iterations, tolerance = whole("iterations", iterations, 0), positive("tolerance", tolerance)
-    x, u = read_guess(task, guess)
-    with np.errstate(all="ignore"):
-        plans = [plan := iterate(problem, x, u, iterations, tolerance)]
-        sound = plan.converged and problem.costs.is_convex(plan.x, plan.u)
-        for x in [np.tile(task.x0, (len(u) + 1, 1)), None] if guess is None else []:
-            if sound or plan.iterations == iterations:
-                break
-            pushes = random_controls(problem.costs, len(u), rng).clip(*task.u_bounds)
-            plans.append(plan := iterate(problem, x, u + 0.3 * (pushes - u), iterations, tolerance))
-            sound = plan.converged
-    return min(plans, key=lambda plan: (not plan.converged, plan.cost))
-
-
-def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
-    """The states (N + 1, n), if the guess has any, and the controls (N, m) within their bounds."""
-    N, n, m = task.steps, len(task.x0), task.controls
-    x, u = None, np.tile(task.u_goal, (N, 1)) if guess is None else guess
-    if isinstance(guess, Plan):
-        x, u = guess.x, guess.u
-    elif isinstance(guess, tuple) and len(guess) == 2 and np.ndim(guess[0]) == 2:
-        x, u = np.array(guess[0], dtype=float), guess[1]
-    u = np.array(u, dtype=float)
-    u = np.full((N, m), u) if u.ndim == 0 else u[:, None] if u.ndim == m == 1 else u
-    for name, given, shape in (("controls", u, (N, m)), ("states", x, (N + 1, n))):
-        if given is not None and given.shape != shape:
-            raise ValueError(f"the guess has {name} of shape {given.shape}; the task needs {shape}")
-        if given is not None and not np.isfinite(given).all():
-            raise ValueError(f"the guess has {name} that are not finite")
-    return x, u.clip(*task.u_bounds)
-
-
-def _first_rollout(problem: Problem, x: Array | None, u: Array) -> tuple[Array, Array]:
-    """Roll the guess out: with feedback if it has states, or if the plant would run away."""
-    task, costs = problem.task, problem.costs
-    if x is not None:
-        return rollout(problem, x, u, tracking_gains(problem, x, u))
-    still = np.tile(task.x0, (len(u) + 1, 1))
-    tried = [rollout(problem, still, u, np.zeros((*u.shape, len(task.x0))))]
-    if not costs.total(*tried[0]) <= 100 * abs(costs.total(still, u)):
-        for x in (still, np.tile(task.goal, (len(still), 1))):
-            tried.append(rollout(problem, x, u, tracking_gains(problem, x, u)))
-    x, u = min(tried, key=lambda trajectory: costs.total(*trajectory))
-    if costs.total(x, u) == np.inf:
-        raise FloatingPointError(
-            "the dynamics f(x, u) or the cost are not finite along the first guess, even with"
-            " feedback. f must return the next state: for dx/dt, pass ocrl.rk4(ode, dt)"
-        )
+def rollout(problem: Problem, x_bar: Array, u_bar: Array, K: Array) -> tuple[Array, Array]:
+    """(33): follow the trajectory (x_bar, u_bar) with the gains K, on the model."""
+    low, high = problem.task.u_bounds
+    x, u = np.empty_like(x_bar), np.empty_like(u_bar)
+    x[0] = x_k = problem.task.x0
+    for k in range(len(u)):
+        u[k] = u_k = np.minimum(np.maximum(K[k].dot(x_k - x_bar[k]) + u_bar[k], low), high)  # (33a)
+        x[k + 1] = x_k = problem.step(x_k, u_k, k)  # (33b)
     return x, u
 
 
-# ---- The final control law, section 4.2
+def first_rollout(problem: Problem, x: Array | None, u: Array) -> tuple[Array, Array]:
+    """Apply the controls u: as they are, or with feedback that tracks the states x."""
+    if x is not None:
+        return rollout(problem, x, u, tracking_gains(problem, x, u))
+    n = len(problem.task.x0)
+    return rollout(problem, np.zeros((len(u) + 1, n)), u, np.zeros((*u.shape, n)))
+
+
+# ---- Section 4.2: the final control law
+
+
+def hand_over(
+    problem: Problem, x: Array, u: Array, iterations: int, trouble: str | None = None
+) -> Plan:
+    """Turn a trajectory into a controller for every k: gains (18) that end in the LQR's (36)."""
+    task = problem.task
+    u_e = problem.holding_control(x)  # (5)
+    P, K_hold = holding_law(problem, u_e)  # (34)
+    return Plan(
+        x=x,
+        u=u,
+        K=tracking_gains(problem, x, u, P),  # (35)
+        K_hold=K_hold,
+        goal=task.goal,
+        u_goal=u_e,
+        u_bounds=np.array(task.u_bounds),
+        angles=np.array(task.angles, dtype=int),
+        dt=task.dt,
+        cost=problem.costs.total(x, u),
+        converged=trouble is None,
+        reason=trouble or "converged",
+        iterations=iterations,
+    )
+
+
+def tracking_gains(problem: Problem, x: Array, u: Array, P: Array | None = None) -> Array:
+    """The gains of (18) along a trajectory, starting from V_xx = P (35) or from the final cost."""
+    F = problem.linearize(x[:-1], u)
+    c, C, c_N, C_N = problem.costs.expand(x, u)
+    return backward_pass(F, 0 * c, C, 0 * c_N, C_N if P is None else P, u, problem.task)[1]
+
+
+def holding_law(problem: Problem, u_e: Array) -> tuple[Array | None, Array]:
+    """P and K_LQR of (34) at the goal. P is None unless the gain brings every state back."""
+    A, B, C, C_N = problem.about_the_goal(u_e)
+    K = np.zeros(B.T.shape)
+    for share in (0, 1 / problem.task.steps):  # where c_k lets a state drift, c_N helps to hold it
+        if lqr := dare(A, B, C + share * np.pad(C_N, (0, len(u_e)))):
+            P, K = lqr
+            if is_stable(A + B @ K):
+                return P, K
+    return None, K
 
 
 def dare(A: Array, B: Array, C: Array) -> tuple[Array, Array] | None:
-    """P and K_LQR of (34) for the cost Hessian C over (x, u); None if no gain keeps it bounded."""
+    """P and K_LQR for the cost Hessian C over (x, u); None if no gain keeps the state bounded."""
     n, C = len(A), (C + C.T) / 2
     Q, S, R = C[:n, :n], C[:n, n:], C[n:, n:]
     R = R + np.diag((np.diag(R) == 0) & ~B.any(axis=0))  # a control with neither cost nor effect
     # A state that rests and cannot be moved leaves the DARE without a solution, unless it fades.
-    for fading in (1, 1 - 1e-7):
+    for fading in (1, 1 - MARGINAL):
         try:
             P = solve_discrete_are(fading * A, B, Q, R, s=S)
             K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + S.T)
         except (np.linalg.LinAlgError, ValueError):
             continue
-        if _growth(A + B @ K) < 1 + 1e-7:
+        if is_stable(A + B @ K, margin=-MARGINAL):
             return P, K
     return None
 
 
-def _growth(A: Array) -> float:
-    return float(np.abs(np.linalg.eigvals(A)).max())
-
-
-def tracking_gains(problem: Problem, x: Array, u: Array, P: Array | None = None) -> Array:
-    """The gains of (18) along a trajectory, starting from V_xx = P (35) or from the final cost."""
-    _, F = problem.linearize(x[:-1], u)
-    c, C, c_N, C_N = problem.costs.expand(x, u)
-    return backward_pass(F, 0 * c, C, 0 * c_N, C_N if P is None else P, u, problem.task)[1]
-
-
-def hand_over(problem: Problem, x: Array, u: Array, iterations: int, trouble: str | None) -> Plan:
-    """Turn a planner's trajectory into a controller for every k, and have it judged."""
-    task, n = problem.task, x.shape[1]
-    u_e = holding_control(problem, x)
-    (F,) = problem.linearize(task.goal[None], u_e[None])[1]
-    _, (C,), _, C_N = problem.costs.expand(np.array([task.goal] * 2), u_e[None])
-    A, B, P, K_hold = F[:, :n], F[:, n:], None, np.zeros((len(u_e), n))
-    for share in (0, 1 / task.steps):  # where c_k alone lets a state drift, c_N helps to hold it
-        if lqr := dare(A, B, C + share * np.pad(C_N, (0, len(u_e)))):
-            K_hold = lqr[1]
-            if _growth(A + B @ K_hold) < 1 - 1e-7:
-                P = lqr[0]
-                break
-    K = tracking_gains(problem, x, u, P)  # (35)
-    stepped = rollout(problem, x, u, K)  # so that stepping f with the plan gives plan.x
-    J = problem.costs.total(*stepped)
-    x, u = stepped if np.isfinite(J) else (x, u)
-    plan = Plan(
-        x=x, u=u, K=K, K_hold=K_hold, goal=task.goal, u_goal=u_e, u_bounds=np.array(task.u_bounds),
-        angles=np.array(task.angles, dtype=int), dt=task.dt, cost=J, iterations=iterations,
-        converged=trouble is None, reason=trouble or "converged",
-    )  # fmt: skip
-    return judge(problem, plan, holds=P is not None)
+def is_stable(A: Array, margin: float = MARGINAL) -> bool:
+    return bool(np.abs(np.linalg.eigvals(A)).max() < 1 - margin)

@@ -1,26 +1,53 @@
-"""Optimal control and model-based reinforcement learning, to read beside two papers."""
+"""Optimal control and model-based reinforcement learning, to read beside two papers.
+
+This file has Algorithm 3 of Pritzkoleit et al. and the public names. Run it for the command line:
+
+    python ocrl.py cartpole
+
+The model is in dynamics.py, the planner in ilqr.py, and Lutter and Peters' method in deep_oc.py.
+"""
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 __path__ = [str(Path(__file__).parent)]  # so this file is the package: ocrl.ilqr is ilqr.py
-if Path(sys.argv[0]).stem == "ocrl":  # a command, whose small matrices gain nothing from threads
+if sys.argv and Path(sys.argv[0]).stem == "ocrl":  # a command's small matrices need no threads
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 if __name__ == "__main__":
     from ocrl import main as run_command  # by its name, or everything would be loaded twice
 
     sys.exit(run_command())
 
+import numpy as np
+
+from ocrl import dynamics
 from ocrl.deep_oc import deep_oc, load_policy
-from ocrl.dynamics import load_model, rk4
-from ocrl.extensions.collocation import collocation
+from ocrl.dynamics import Model, rk4, surprising
 from ocrl.extensions.identify import fit
+from ocrl.extensions.learner import Learner, checked_prior
 from ocrl.extensions.logs import Recording, read_recording
-from ocrl.extensions.mbrl import mbrl
-from ocrl.ilqr import ilqr
-from ocrl.support.controller import load_controller
+from ocrl.extensions.model_files import load_model
+from ocrl.extensions.planning import collocation, ilqr
+from ocrl.ilqr import Plan, load_controller
+from ocrl.ilqr import ilqr as algorithm_2
+from ocrl.support import Function
+from ocrl.support.arguments import whole
+from ocrl.support.data import find_blend, samples
+from ocrl.support.episodes import (
+    Episode,
+    Plant,
+    Run,
+    checked_plant,
+    confirming,
+    reach,
+    until_converged,
+)
+from ocrl.support.problem import Problem
+from ocrl.support.settings import Settings
 from ocrl.support.task import Task
 
 __all__ = [
@@ -38,6 +65,94 @@ __all__ = [
     "read_recording",
     "rk4",
 ]
+
+
+def learn(
+    explore: Function, fit: Function, plan: Function, apply: Function, epsilon: float
+) -> Iterator[Episode]:
+    """Algorithm 3. Yields each episode; the caller decides when it has converged."""
+    data: list[Episode] = []
+    for episode in explore(data):  # initialize D by random sampling
+        data.append(episode)
+        yield episode
+    law = None
+    while True:
+        model = fit(data)  # 1) train on (13)
+        law = plan(model, law, data)  # 2) solve (7), from the last law
+        episode = apply(law, model, data)  # 3) apply (18) to the plant
+        kept = surprising(model, episode.x, episode.u, epsilon)  # (15)
+        data.append(replace(episode, kept=kept, model=model))  # 4) add it to D
+        yield data[-1]
+
+
+@dataclass(frozen=True)
+class AsPrinted:
+    """The steps of Algorithm 3 as the paper has them. `extensions.learner` has ours."""
+
+    plant: Plant
+    settings: Settings
+    rng: np.random.Generator
+
+    def explore(self, data: list[Episode]) -> Iterator[Episode]:
+        """Section 6.1: five episodes of controls from a uniform distribution."""
+        task, far = self.plant.task, reach(self.plant.costs)
+        low, high = np.clip([task.u_rest - far, task.u_rest + far], *task.u_bounds)
+        for _ in range(5):
+            yield self.plant.run(lambda k, x: self.rng.uniform(low, high))
+
+    def fit(self, data: list[Episode]) -> Model:
+        task, rows = self.plant.task, samples(data, self.rng)
+        blend = find_blend(data, task.dt, self.settings)  # (16), (17)
+        model = dynamics.untrained(rows, task.dt, task.angles, blend, self.settings, self.rng)
+        return dynamics.fit(model, rows, self.settings.decay)
+
+    def plan(self, model: Model, last: Plan | None, data: list[Episode]) -> Plan:
+        task = self.plant.task
+        x, u = (last.x, last.u) if last else (None, np.tile(task.u_rest, (task.steps, 1)))
+        return algorithm_2(Problem(model, task, self.plant.costs), x, u, 80, 1e-4)
+
+    def apply(self, law: Plan, model: Model, data: list[Episode]) -> Episode:
+        return self.plant.follow(law)
+
+
+def mbrl(
+    plant: Function,
+    task: Task,
+    seed: int = 0,
+    *,
+    paper: bool = False,
+    prior: Function | None = None,
+    prior_params: Any = None,
+    noise: Any = 0.0,
+    explore: Any = None,
+    on_episode: Callable[[Episode], None] = lambda episode: None,
+    **settings: Any,
+) -> Run:
+    """Learn to do `task` on plant(x, u) -> next state, which is only ever stepped.
+
+    Ctrl-C, or an exception from the plant or `on_episode`, returns what there is so far.
+
+    paper: run Algorithm 3 as printed, without our additions.
+    prior(x, u, p) -> next state: rough physics. Its constants p are fitted, from `prior_params`.
+    noise: simulate sensors that add Gaussian noise of this deviation; the learner is not told.
+    explore: controls (T, m) for the first episode, in place of random ones.
+    on_episode: called with each episode as it ends.
+    settings: the fields of `support.settings.Settings`.
+    """
+    rng, sensors = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
+    options, box = Settings.read(settings, paper), checked_plant(plant, task, noise, sensors)
+    steps: Any = AsPrinted(box, options, rng)
+    random = steps.explore
+    if prior is not None or prior_params is not None:
+        steps = Learner(box, options, rng, *checked_prior(box.costs, prior, prior_params))
+    elif not options.as_printed:
+        steps = Learner(box, options, rng)
+    random = random if options.white_noise else steps.explore
+    first = random if explore is None else box.scripted(explore, then=random)
+    apply = confirming(box, steps.apply, options.max_episodes)
+    episodes = learn(first, steps.fit, steps.plan, apply, options.epsilon)
+    with np.errstate(all="ignore"):  # a poor model may overflow
+        return until_converged(episodes, options.max_episodes, on_episode)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
@@ -20,7 +20,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no feedback gains (18)": {"feedback": False},
     "no DARE hand-over (36)": {"hold": False},
     "Euler positions": {"euler": True},
-    "one-step loss only": {"horizon": 1},
     "white-noise start": {"white_noise": True},
     "no early ending": {"end_early": False},
     "no fresh plans": {"afresh": False},
@@ -69,3 +68,24 @@ def table(results: dict[str, list[dict[str, Any]]]) -> str:
         )
         lines.append(f"| {variant} | {len(good)} of {len(runs)} | {first} | {excess} |")
     return "\n".join(lines)
+
+
+def figures(results: dict[str, list[dict[str, Any]]]) -> Iterator[tuple[str, Any]]:
+    from ocrl.plots import GREEN, RED, new_figure
+
+    figure, ax = new_figure(1, 1, (11, 1.8 + 0.4 * len(results)))
+    for row, runs in enumerate(results.values()):
+        for i, run in enumerate(runs):
+            y, ok = row + 0.5 * ((i + 0.5) / len(runs) - 0.5), run["success"]
+            label = "first swing-up, and it holds" if ok else "failed: all the interaction spent"
+            seconds = run["first_success_s" if ok else "interaction_s"]
+            ax.plot(seconds, y, "o" if ok else "x", color=GREEN if ok else RED, label=label)
+    ax.set_yticks(range(len(results)), list(results))
+    ax.set(
+        xlim=(0, None), ylim=(len(results) - 0.5, -0.5), xlabel="interaction (s), one mark a seed"
+    )
+    ax.set_title("cartpole with one ingredient switched off")
+    ax.grid(axis="y", color="#eeeeee")
+    handles = {line.get_label(): line for line in ax.lines}
+    figure.legend(handles=list(handles.values()), loc="outside lower center", ncols=2)
+    yield "compare", figure

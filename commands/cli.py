@@ -1,12 +1,17 @@
 """The command line."""
 
 import argparse
-import json
 import math
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from ocrl.commands import ablation, demos, lab, policy_demos, results
+from ocrl.commands.results import Result
 
 ABOUT = "Optimal control and model-based reinforcement learning, to read beside two papers."
 MACHINES = {
@@ -23,156 +28,42 @@ POLICIES = {
     "arm": "a policy for an arm that follows a moving target",
 }
 
-Result = tuple[dict[str, Any], str]  # the summary, with its "success", and a sentence
+say = partial(print, flush=True)
 
 
-def _say(line: str) -> None:
-    print(line, flush=True)
+def _machine(args: argparse.Namespace, folder: Path) -> Result:
+    options = ("paper", "planner", "shortcut", "activation", "prior", "noise", "dt", "known_model")
+    given = {name: value for name in options if (value := getattr(args, name, None)) is not None}
+    demo = demos.demonstrate(args.command, args.seed, say=say, **given)
+    if demo.run.interrupted and not any(len(e.u) for e in demo.run.episodes):
+        raise KeyboardInterrupt  # with nothing to save, the last run stays
+    demos.write(demo, folder)
+    drawable = demo.run.controller and not demo.run.interrupted
+    return Result(demo.summary, demo.sentence, partial(demos.figures, demo) if drawable else None)
 
 
-# ---- The commands
-
-
-def _machine(args: argparse.Namespace) -> Result:
-    how = "planning on the true model" if args.known_model else "learning"
-    _say(f"{args.command}: {how}, seed {args.seed}")
-    from ocrl.commands import demos
-    from ocrl.extensions import mbrl
-
-    prior = args.prior and not args.known_model
-    settings = (mbrl.PAPER if args.paper else {}) | {"activation": args.activation}
-    settings |= {"planner": args.planner} if args.planner else {}
-    noise = (
-        (1e-3 if prior and args.command == "triple" else 0.0) if args.noise is None else args.noise
-    )
-    demo = demos.demonstrate(
-        args.command, args.seed, dt=args.dt, noise=noise, prior=prior,
-        known_model=args.known_model, say=_say, **settings,
-    )  # fmt: skip
-    run = demo.run
-    if mbrl.data(run.episodes):
-        demos.write_episodes(args.out / "episodes.csv", demo)
-    for name, result in (("model", run.model), ("controller", run.controller)):
-        if result is not None:
-            result.save(args.out / f"{name}.npz")
-    args.plots &= run.controller is not None and run.reason != "interrupted"
-    if args.plots and run.controller:
-        _write_summary(args.out, demo.summary)  # in case the figures are interrupted
-        from ocrl import plots
-
-        plots.transition(demo, run.controller, args.out / "transition.png")
-        plots.animation(demo, args.out / "episodes.gif")
-        if run.episodes:
-            plots.learning_curve(demo, args.out / "learning_curve.png")
-            errors = demos.model_errors(demo, args.seed)
-            plots.model_error(demo, errors, args.out / "model_error.png")
-    return demo.summary, demo.sentence
-
-
-def _policy(args: argparse.Namespace) -> Result:
-    from ocrl.commands import policy_demos
-
+def _policy(args: argparse.Namespace, folder: Path) -> Result:
     noise = {"noise": args.noise} if args.command == "navigate" else {}
-    demo = getattr(policy_demos, args.command)(args.seed, args.paper, _say, **noise)
-    demo.policy.save(args.out / "policy.npz")
-    if args.plots:
+    demo = getattr(policy_demos, args.command)(args.seed, args.paper, say, **noise)
+    demo.policy.save(folder / "policy.npz")
+
+    def figures() -> Iterator[tuple[str, Any]]:
         from ocrl.commands import policy_plots
 
-        policy_plots.draw(args.command, demo, args.out)
-    return {"success": demo.achieved, **demo.summary}, demo.sentence
+        return policy_plots.figures(args.command, demo)
+
+    return Result({"success": demo.achieved, **demo.summary}, demo.sentence, figures)
 
 
-def _fit(args: argparse.Namespace) -> Result:
-    from dataclasses import replace
-
-    import numpy as np
-
-    from ocrl.extensions import identify, logs
-
-    _protect([*args.files, *args.test], args.out, ["model.npz", "prediction.png"])
-    known = [name.strip().casefold() for name in args.positions]
-    if strays := [name for name in args.angles if name.strip().casefold() not in known]:
-        raise ValueError(f"--angles names {strays}, which are not among --positions")
-    if any(test.samefile(file) for test in args.test for file in args.files):
-        raise ValueError("a --test file is also among the files to fit; it must be held out")
-    _say(f"fit: reading {len(args.files) + len(args.test)} file(s)")
-    columns = {key: getattr(args, key) for key in ("positions", "velocities", "controls", "time")}
-    train, test = (
-        [logs.read_recording(f, **columns) for f in fs] for fs in (args.files, args.test)
-    )
-    angles = [known.index(name.strip().casefold()) for name in args.angles]
-    fit = identify.fit(train, angles=angles, dt=args.dt, test=test, seed=args.seed, say=_say)
-    velocities = args.velocities or [f"d({name})/dt" for name in args.positions]
-    names = np.array([*args.positions, *velocities, *args.controls])
-    fit = replace(fit, model=replace(fit.model, names=names))
-    fit.model.save(args.out / "model.npz")
-    _say(identify.table(fit))
-    if args.plots:
-        from ocrl import plots
-
-        plots.prediction(fit, args.out / "prediction.png")
-    errors = {name: error.tolist() for name, error in fit.errors.items()}
-    summary = {"dt": fit.model.dt, "ahead_s": fit.ahead.round(9).tolist(), "rms_error": errors}
-    return {"success": fit.good, **summary}, fit.verdict
-
-
-def _plan(args: argparse.Namespace) -> Result:
-    from ocrl import dynamics
-    from ocrl.extensions import rig
-
-    _protect([args.model], args.out, ["controller.csv", "controller.npz", "plan.png"])
-    model = dynamics.load_model(args.model)
-    names = model.names.tolist()
-    _say(f"plan: {args.duration:g} s on the model of {', '.join(names)}")
-    plan = rig.plan_transition(model, args.start, args.goal, args.duration, args.u_max)
-    rig.export(args.out / "controller.csv", plan, names)
-    plan.save(args.out / "controller.npz")
-    far = rig.uncovered(model, plan)
-    if args.plots:
-        from ocrl import plots
-
-        plots.rig_plan(plan, names, far, args.out / "plan.png")
-    verdict = "reaches the goal on the model" if plan.converged else f"falls short ({plan.reason})"
-    verdict += f" ({plan.reason})" if plan.converged and plan.reason != "converged" else ""
-    times = ", ".join(f"{start:g}-{end:g} s" for start, end in far)
-    cover = f"leaves the region that the data cover at {times}" if far else "stays near the data"
-    summary = {"reason": plan.reason, "cost": plan.cost, "outside_data_s": far}
-    return {"success": plan.converged, **summary}, f"The plan {verdict}, and {cover}."
-
-
-def _compare(args: argparse.Namespace) -> Result:
-    _say(f"compare: cartpole without each ingredient, {args.seeds} seed(s); this takes minutes")
-    from ocrl.commands import ablation
-
-    results = ablation.compare(range(args.seed, args.seed + args.seeds), _say)
-    table = ablation.table(results)
-    _say(table)
-    (args.out / "compare.md").write_text(table + "\n")
-    if args.plots:
-        from ocrl import plots
-
-        plots.ablation(results, args.out / "compare.png")
-    full = [run["success"] for run in results["everything on"]]
+def _compare(args: argparse.Namespace, folder: Path) -> Result:
+    say(f"compare: cartpole without each ingredient, {args.seeds} seed(s); this takes minutes")
+    runs = ablation.compare(range(args.seed, args.seed + args.seeds), say)
+    say(table := ablation.table(runs))
+    (folder / "compare.md").write_text(table + "\n")
+    full = [run["success"] for run in runs["everything on"]]
     sentence = f"With everything on, {sum(full)} of {len(full)} seeds swung up and held."
-    return {"success": all(full), "variants": results}, sentence
-
-
-def _write_summary(out: Path, summary: dict[str, Any]) -> None:
-    # A plan that blew up has an infinite cost, which JSON cannot hold.
-    summary = json.loads(json.dumps(summary), parse_constant=lambda _: None)
-    (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
-
-
-def _protect(inputs: Sequence[Path], out: Path, written: Sequence[str]) -> None:
-    targets = [out / name for name in [*written, "summary.json"] if (out / name).exists()]
-    for path in inputs:
-        if not path.is_file():
-            raise ValueError(f"{path} is not a file")
-        if any(path.samefile(target) for target in targets):
-            raise ValueError(f"the results would overwrite {path}; choose another --out")
-
-
-# ---- The command line
+    summary = {"success": all(full), "variants": runs}
+    return Result(summary, sentence, partial(ablation.figures, runs))
 
 
 def _at_least(least: float, kind: type = float) -> Callable[[str], Any]:
@@ -190,12 +81,14 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, about: str, run: Callable[..., Result]) -> Callable[..., Any]:
         sub = commands.add_parser(name, help=about, description=about)
-        sub.set_defaults(run=run, prior=False)
+        sub.set_defaults(run=run)
+        sub._negative_number_matcher = re.compile(r"-(\.?\d|inf)")  # or -1e-3 is an option
         add = sub.add_argument
         add("--seed", type=_at_least(0, int), default=0, help="the same seed, the same result")
         add("--out", type=Path, default=Path("results", name), metavar="DIR",
             help="where the results go (%(default)s)")  # fmt: skip
         add("--no-plots", dest="plots", action="store_false", help="skip the figures")
+        add("--format", choices=["png", "pdf", "svg"], default="png", help="of the figures (png)")
         return add
 
     for name, about in MACHINES.items():
@@ -205,59 +98,46 @@ def _parser() -> argparse.ArgumentParser:
         add("--paper", action="store_true", help="train on the loss (11) as printed")
         if name == "navigate":
             add("--noise", type=_at_least(0), default=0.5, help="transition noise (%(default)s)")
-    _fit_options(command("fit", "fit a model to recordings of a real machine", _fit))
-    add = command("plan", "plan on a fitted model, and write the controller as CSV", _plan)
-    add("model", type=Path, help="a model.npz")
-    for end in ("--start", "--goal"):
-        add(end, type=float, nargs="+", required=True, help="positions at rest, or the whole state")
-    add("--duration", type=float, required=True, help="seconds")
-    add(
-        "--u-max",
-        type=float,
-        nargs="+",
-        required=True,
-        help="the limit of all controls, or of each",
-    )
+    lab.fit_options(command("fit", "fit a model to recordings of a real machine", lab.fit))
+    lab.plan_options(command("plan", "plan on a fitted model; write the controller", lab.plan))
     add = command("compare", "switch off one ingredient of the learner at a time", _compare)
-    add("--seeds", type=_at_least(1, int), default=3, help="how many, from --seed on (%(default)s)")
+    add("--seeds", type=_at_least(1, int), default=5, help="how many, from --seed on (%(default)s)")
     return parser
 
 
 def _machine_options(name: str, add: Callable[..., Any]) -> None:
+    either = argparse.BooleanOptionalAction
     add("--known-model", action="store_true", help="plan on the true dynamics; learn nothing")
-    add("--paper", action="store_true", help="follow the paper's own protocol")
+    add("--paper", action="store_true", help="follow the paper's protocol as printed")
+    add("--shortcut", action=either, help="fit rigid-body terms beside the network")
+    add("--planner", choices=["collocation", "ilqr"], help="what to plan with")
+    add("--activation", choices=["relu", "tanh"], help="of the network (relu)")
     add("--noise", type=_at_least(0), help="standard deviation of the measurement noise")
     add("--dt", type=float, help="the sample time in seconds")
-    add("--planner", choices=["collocation", "ilqr"], help="collocation, or with --paper ilqr")
-    add("--activation", choices=["relu", "tanh"], default="relu", help="of the network (relu)")
     if name != "pendulum":
-        add("--prior", action=argparse.BooleanOptionalAction, default=name == "triple",
-            help="start from physics that is up to 20%% off and lacks a friction")  # fmt: skip
-
-
-def _fit_options(add: Callable[..., Any]) -> None:
-    add("files", type=Path, nargs="+", help="CSV files")
-    add("--positions", nargs="+", required=True, metavar="COLUMN")
-    add("--controls", nargs="+", required=True, metavar="COLUMN")
-    add("--velocities", nargs="+", default=[], metavar="COLUMN", help="derived if left out")
-    add("--angles", nargs="+", default=[], metavar="COLUMN", help="the positions that are angles")
-    add("--time", default="time", metavar="COLUMN", help="in seconds (%(default)s)")
-    add("--dt", type=float, help="the model's step (0.02 s, or the slowest file's if longer)")
-    add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="judge the model on these")
+        add("--prior", action=either, help="start from physics that is up to 20%% off")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 if the task was achieved, 1 if not, 2 for bad input."""
     args = _parser().parse_args(argv)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # a Windows code page has no Greek letters
     try:
         args.out.mkdir(parents=True, exist_ok=True)
-        summary, sentence = args.run(args)
-        _write_summary(args.out, summary)
+        with TemporaryDirectory(prefix=".ocrl-", dir=args.out) as name:
+            result = args.run(args, draft := Path(name))
+            try:
+                if drawn := bool(args.plots and result.figures):
+                    results.draw(result, draft, args.format)
+            except KeyboardInterrupt:  # the results are worth more than their figures
+                drawn = False
+            results.publish(result, draft, args.out)
     except (ValueError, FloatingPointError, OSError) as error:
         print(f"ocrl {args.command}: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    _say(f"{sentence} {'Figures and results' if args.plots else 'Results'} are in {args.out}.")
-    return 0 if summary["success"] else 1
+    say(f"{result.sentence} {'Figures and results' if drawn else 'Results'} are in {args.out}.")
+    return 0 if result.summary["success"] else 1

@@ -1,29 +1,28 @@
 """The experiments of Pritzkoleit et al., section 6: learn a built-in task and score the result.
 
-Scoring uses the true model and extra trials, which the learner never sees.
+Scoring uses the true model and one more trial, which the learner never sees.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
 
+import ocrl
 from ocrl.commands import machines
-from ocrl.dynamics import Model
 from ocrl.extensions import logs
-from ocrl.extensions.collocation import collocation
-from ocrl.extensions.fitting import Recipe, fit_model
-from ocrl.extensions.mbrl import PLANNERS, Run, data, mbrl
-from ocrl.support import Array, Function
+from ocrl.ilqr import Plan
+from ocrl.support import Function, Say
 from ocrl.support.batching import batched
-from ocrl.support.controller import Plan
-from ocrl.support.episodes import Episode, run_episode
-from ocrl.support.task import Costs, Task, generic_point
+from ocrl.support.episodes import Episode, Plant, Run
+from ocrl.support.problem import Costs, generic_point
+from ocrl.support.settings import Settings
+from ocrl.support.task import Task
 
+PAPERS_TIMES = [(50, "the paper: first swing-up"), (72, "the paper: as the true model")]
 HOLD = 5.0  # seconds for which the final controller must keep the goal
 
 
@@ -43,18 +42,22 @@ def demonstrate(
     seed: int = 0,
     *,
     dt: float | None = None,
-    noise: float = 0.0,
-    prior: bool = False,
+    noise: float | None = None,
+    prior: bool | None = None,
+    paper: bool = False,
     known_model: bool = False,
-    say: Callable[[str], None] = lambda line: None,
+    say: Say = lambda line: None,
     **settings: Any,
 ) -> Demo:
     """Learn the task `name`, or plan it on the true model. `settings` go to `mbrl`."""
+    hardest = name == "triple"  # by default it has rough physics to start from, and noise
+    prior = not known_model and (hardest and not paper if prior is None else prior)
+    noise = (1e-3 if prior and hardest else 0.0) if noise is None else noise
+    options = Settings.read(settings, paper)
     f, task = machines.builtin(name, dt, machines.DRY_FRICTION if prior else 0.0)
+    say(f"{name}, seed {seed}: {_method(options, prior, known_model)}")
     plant, rng = batched(f, *generic_point(task)), np.random.default_rng([seed, 1])
-    optimum = (PLANNERS[settings.get("planner", "collocation")] if known_model else collocation)(
-        f, task
-    )
+    optimum = getattr(ocrl, options.planner if known_model else "collocation")(f, task)
     say(f"True model: cost {optimum.cost:.5f}, {optimum.iterations} iterations, {optimum.reason}")
     if known_model:
         run = Run(optimum, None, [], optimum.converged, optimum.reason)
@@ -65,17 +68,28 @@ def demonstrate(
             settings["explore"] = machines.smooth_moves(task, rng)
         say("episode  seconds        cost  x optimum  samples kept  outcome")
         numbers = count(1)
-        run = mbrl(plant, task, seed, noise=noise, **settings,
-                   on_episode=lambda e: say(_line(next(numbers), e, optimum.cost)))  # fmt: skip
-        if run.model is not None:
-            run = replace(
-                run, model=replace(run.model, names=np.array(machines.column_names(name)))
-            )
-    trial, summary = _score(
-        plant, task, run, optimum, lambda x: x + noise * rng.normal(size=len(x))
-    )
-    summary = {"task": name, "seed": seed, "dt": task.dt, "noise": noise, **summary}
-    return Demo(name, task, optimum, run, trial, summary, _sentence(summary))
+
+        def report(episode: Episode) -> None:
+            say(_line(next(numbers), episode, optimum.cost))
+
+        run = ocrl.mbrl(plant, task, seed, paper=paper, noise=noise, on_episode=report, **settings)
+    trial = _trial(plant, task, run.controller, lambda x: x + noise * rng.normal(size=len(x)))
+    summary = {"task": name, "seed": seed, "dt": task.dt, "noise": noise}
+    summary |= _score(task, run, trial, optimum.cost)
+    return Demo(name, task, optimum, run, trial, summary, _sentence(summary, run))
+
+
+def _method(options: Settings, prior: bool, known_model: bool) -> str:
+    planner = "iLQR" if options.planner == "ilqr" else options.planner
+    if known_model:
+        return f"planning on the true model with {planner}"
+    network = f"a {'ReLU' if options.activation == 'relu' else options.activation} network"
+    if options.as_printed and not prior:
+        return f"learning by Algorithm 3 as printed: {network}, (15), iLQR and the DARE"
+    if prior or options.shortcut:
+        first = "rough physics" if prior else "rigid-body terms"
+        return f"learning with {first} beside {network}, and planning with {planner}"
+    return f"learning with the paper's model, {network} and (15), and planning with {planner}"
 
 
 def _line(number: int, e: Episode, optimum: float) -> str:
@@ -84,43 +98,39 @@ def _line(number: int, e: Episode, optimum: float) -> str:
     return f"{number:7d} {e.seconds:8.2f} {costs} {kept:>13}  {e.outcome}"
 
 
-def _score(
-    plant: Function, task: Task, run: Run, optimum: Plan, sense: Function
-) -> tuple[Episode | None, dict[str, Any]]:
-    """Try the final controller once more, with the hold, and count the interaction."""
-    costs, N, plan = Costs(task), task.steps, run.controller
-    trial, cost, reached, held = None, None, False, False
-    if plan is not None:
-        trial = run_episode(plant, costs, lambda k, x: plan(k, sense(x)), N + round(HOLD / task.dt))
-        if len(trial.u) >= N:
-            cost, reached = (
-                costs.total(trial.x[: N + 1], trial.u[:N]),
-                costs.at_goal(trial.x[: N + 1]),
-            )
-        held = reached and trial.success
+def _trial(plant: Function, task: Task, plan: Plan | None, sense: Function) -> Episode | None:
+    if plan is None:
+        return None
+    steps = task.steps + round(HOLD / task.dt)
+    return replace(Plant(plant, Costs(task)).run(lambda k, x: plan(k, sense(x)), steps), plan=plan)
+
+
+def _score(task: Task, run: Run, trial: Episode | None, optimum: float) -> dict[str, Any]:
+    whole = trial is not None and len(trial.u) >= task.steps
+    held = trial is not None and trial.success
     clock = np.cumsum([e.seconds for e in run.episodes]).round(9).tolist()
     successes = [(t, e.cost) for t, e in zip(clock, run.episodes, strict=True) if e.success]
-    return trial, {
-        "success": held and run.success and run.reason != "interrupted",
-        "reached_goal": reached,
+    return {
+        "success": held and run.success and not run.interrupted,
+        "reached_goal": bool(trial and whole and task.at_goal(trial.x[: task.steps + 1])),
         "held_goal": held,
         "reason": run.reason,
-        "cost": cost,
-        "true_model_cost": optimum.cost,
+        "cost": trial.cost if trial and whole else None,
+        "true_model_cost": optimum,
         "interaction_s": clock[-1] if clock else 0.0,
         "first_success_s": next((t for t, _ in successes), None),
-        "within_3_percent_s": next((t for t, J in successes if 1.03 * optimum.cost >= J), None),
+        "within_3_percent_s": next((t for t, J in successes if 1.03 * optimum >= J), None),
         "episodes": [
             {"seconds": e.seconds, "cost": e.cost, "steps": len(e.u), "kept": int(e.kept.sum())}
-            | {"success": e.success, "outcome": e.outcome}
+            | {"planned": e.plan is not None, "success": e.success, "outcome": e.outcome}
             for e in run.episodes
         ],
     }
 
 
-def _sentence(s: dict[str, Any]) -> str:
-    if s["reason"] == "interrupted":
-        return "Interrupted: the episodes so far and the best controller, if any, are saved."
+def _sentence(s: dict[str, Any], run: Run) -> str:
+    if run.interrupted:
+        return f"Learning was {run.reason}: the episodes and any controller so far are saved."
     if not s["success"]:
         what = "does not hold" if s["reached_goal"] else "does not reach"
         trial = "" if s["held_goal"] else f"the final controller {what} the goal on the plant; "
@@ -132,57 +142,39 @@ def _sentence(s: dict[str, Any]) -> str:
     )
 
 
-def model_errors(demo: Demo, seed: int) -> list[tuple[int, Array, Array | None]]:
-    """Fig. 3: errors (N, p) of the accelerations along the optimal trajectory, for some models.
-
-    Each comes with the number of episodes that it had learned from. The first, which knows least,
-    also comes with the standard deviation of an ensemble that is fitted to the same episodes.
-    """
-    episodes, x, u = demo.run.episodes, demo.optimum.x, demo.optimum.u
-    models = {i: e.model for i, e in enumerate(episodes) if e.model}
-    if demo.run.model and episodes[-1].calls_for_a_refit:
-        models[len(episodes)] = demo.run.model
-    shown = [list(models)[round(i)] for i in np.linspace(0, len(models) - 1, min(len(models), 5))]
-
-    def accelerations(f: Function) -> Array:
-        return batched(f, x[0], u[0])(x[:-1], u)[..., x.shape[1] // 2 :] / demo.task.dt
-
-    def disagreement(like: Model, known: int) -> Array:
-        recipe = Recipe(members=3, shortcut=like.links.size > 0, activation=like.activation)
-        rng = np.random.default_rng(seed)
-        ensemble = fit_model(
-            data(episodes[:known]),
-            like.dt,
-            like.angles.tolist(),
-            recipe,
-            rng,
-            like.prior,
-            like.prior_params,
-        )
-        return accelerations(lambda x, u: anp.array(ensemble.members(x, u))).std(axis=1, ddof=1)
-
-    truth = x[1:, x.shape[1] // 2 :] / demo.task.dt
-    return [
-        (
-            i,
-            accelerations(model) - truth,
-            disagreement(model, i) if i == shown[0] else None,
-        )
-        for i, model in models.items()
-        if i in shown
-    ]
-
-
-def write_episodes(path: Path, demo: Demo) -> None:
-    """One recording, with a second's gap between episodes so that `fit` keeps them apart."""
+def write(demo: Demo, folder: Path) -> None:
+    """The episodes become one recording, with gaps in time so that `fit` keeps them apart."""
     names, dt, start, rows = machines.column_names(demo.name), demo.task.dt, 0.0, []
-    for e in data(demo.run.episodes):
-        time = start + dt * np.arange(len(e.x))
-        rows.append(np.column_stack([time.round(9), e.x, np.vstack([e.u, e.u[-1]])]))
-        start = time[-1] + max(1.0, 5 * dt)
-    p = len(names) // 2
-    time, q, v, u = np.hsplit(np.vstack(rows), [1, 1 + p, 1 + 2 * p])
-    recording = logs.Recording(time[:, 0], q, u, v)
-    logs.write_recording(
-        path, recording, positions=names[:p], velocities=names[p:-1], controls=names[-1:]
-    )
+    if demo.run.controller:
+        demo.run.controller.save(folder / "controller.npz")
+    if demo.run.model:
+        replace(demo.run.model, names=np.array(names)).save(folder / "model.npz")
+    for e in demo.run.episodes:
+        if len(e.u):
+            time = start + dt * np.arange(len(e.x))
+            rows.append(np.column_stack([time.round(9), e.x, np.vstack([e.u, e.u[-1]])]))
+            start = time[-1] + max(1.0, 5 * dt)
+    if rows:
+        logs.write_recording(folder / "episodes.csv", ["time", *names], np.vstack(rows))
+
+
+def figures(demo: Demo) -> Iterator[tuple[str, Any]]:
+    from ocrl import plots  # slow to import, and not needed with --no-plots
+
+    assert demo.trial is not None
+    episodes, N, labels = demo.run.episodes, demo.task.steps, machines.labels(demo.name)
+    shown = replace(demo.trial, x=demo.trial.x[: N + N // 3 + 1], u=demo.trial.u[: N + N // 3])
+    figure = plots.transition(demo.run.controller, shown, labels)
+    figure.suptitle(f"{demo.name}: the final controller")
+    yield "transition", figure
+    scenes = {"planned on the true model": shown.x}
+    if episodes:
+        marks = PAPERS_TIMES if demo.name == "cartpole" else ()
+        yield "learning_curve", plots.learning_curve(episodes, demo.optimum.cost, marks)
+        rates = labels[len(labels) // 2 : -1]
+        accelerations = [rate.replace("dot", "ddot").replace("/s", "/s²") for rate in rates]
+        yield "model_error", plots.model_error(episodes, demo.optimum, accelerations)
+        attempts = [(f"episode {i}: {e.outcome}", e.x[: N + 1]) for i, e in enumerate(episodes, 1)]
+        first = next((i for i, e in enumerate(episodes) if e.success), len(episodes) - 1)
+        scenes = dict(plots.some(attempts[: first + 1]))
+    yield "episodes", plots.animation(scenes, demo.task.dt, machines.drawing(demo.name))

@@ -9,7 +9,8 @@ from typing import Any
 import autograd.numpy as np
 from numpy.random import Generator
 
-from ocrl.dynamics import CartPrior, cart_with_poles, pendulum, rk4
+from ocrl.dynamics import G, cart_pole, rk4
+from ocrl.extensions.poles import CartPrior, cart_with_poles
 from ocrl.support import Array, Function
 from ocrl.support.arguments import positive
 from ocrl.support.task import Task
@@ -37,6 +38,12 @@ CARTS: dict[str, tuple[int, float, float, float, list[float], float]] = {
 }
 
 
+def pendulum(x: Array, u: Array) -> list[Array]:
+    """dx/dt of a pendulum with a motor too weak to lift it directly."""
+    angle, rate = x
+    return [rate, u[0] + G * np.sin(angle) - 0.02 * rate]
+
+
 def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[Function, Task]:
     """The plant f(x, u) and the task of a command; another `dt` keeps the task's duration."""
     if name == "pendulum":
@@ -51,6 +58,9 @@ def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[
     track = np.array([TRACK] + [np.inf] * (2 * n + 1))
     extras = {"x_bounds": (-track, track), "angles": range(1, n + 1)}
     task = _transition(hanging, goal, dt, duration, limit, q, r, w, **extras)
+    if n == 1 and not friction:
+        ((m, J, a, _, d),) = POLES[1]
+        return rk4(cart_pole(m, J, a, d), dt), task
     return rk4(cart_with_poles(POLES[n], friction), dt), task
 
 
@@ -101,3 +111,26 @@ def column_names(name: str) -> list[str]:
     poles = range(1, CARTS[name][0] + 1) if name in CARTS else ()
     positions = ["s", *(f"theta{i}" for i in poles)] if poles else ["theta"]
     return [*positions, *(f"d{q}" for q in positions), "u"]
+
+
+def labels(name: str) -> list[str]:
+    """The same as symbols, with units."""
+    poles = range(1, CARTS[name][0] + 1) if name in CARTS else ()
+    positions = [("s", "m")] if poles else [(r"\theta", "rad")]
+    positions += [(rf"\theta_{i}", "rad") for i in poles]
+    rates = [rf"$\dot{{{symbol}}}$ ({unit}/s)" for symbol, unit in positions]
+    control = f"$u$ ({positions[0][1]}/s²)"
+    return [*(f"${symbol}$ ({unit})" for symbol, unit in positions), *rates, control]
+
+
+def drawing(name: str) -> Function:
+    """draw(x) -> the points of the pivot and of each pole's end."""
+    cart = name in CARTS
+    lengths = np.array([pole[3] for pole in POLES[CARTS[name][0]]] if cart else [1.0])
+
+    def draw(x: Array) -> Array:
+        s, angles = (x[0], x[1 : 1 + len(lengths)]) if cart else (0.0, x[:1])
+        poles = np.column_stack([-lengths * np.sin(angles), lengths * np.cos(angles)])
+        return np.cumsum(np.vstack([[s, 0.0], poles]), axis=0)
+
+    return draw

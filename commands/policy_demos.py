@@ -13,12 +13,13 @@ import numpy as np
 from scipy.linalg import solve_continuous_are
 
 from ocrl.deep_oc import Policy, deep_oc, residual
+from ocrl.extensions.planning import ilqr
 from ocrl.extensions.policy_check import Objective, PathOptimiser, best_paths, rollout_costs
-from ocrl.ilqr import ilqr
 from ocrl.support import Array, Function
 from ocrl.support.arguments import vector
 from ocrl.support.batching import batched
-from ocrl.support.task import Problem, Task
+from ocrl.support.problem import Problem
+from ocrl.support.task import Task
 
 DISCOUNT = 0.5  # lambda, per second
 DT, STEPS = 0.05, 160  # of the simulations

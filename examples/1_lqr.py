@@ -15,15 +15,15 @@ import matplotlib.pyplot as plt
 from autograd import jacobian
 from scipy.linalg import block_diag
 
-import ilqr
 import ocrl
+from ocrl.ilqr import backward_pass, dare
 
 dt, steps = 0.05, 40
 f = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) + u[0]]), dt)  # x = (angle, rate)
 A, B = (jacobian(f, i)(np.zeros(2), np.zeros(1)) for i in (0, 1))  # (19)
 Q, R = np.diag([1.0, 0.1]), np.array([[0.05]])
 
-P, K = ilqr.dare(A, B, block_diag(Q, R))  # (34)
+P, K = dare(A, B, block_diag(Q, R))  # (34)
 print("gain of the DARE:", K.round(2))
 print("|eigenvalues| without control:", np.abs(np.linalg.eigvals(A)).round(3))
 print("|eigenvalues| with it:", np.abs(np.linalg.eigvals(A + B @ K)).round(3))
@@ -46,7 +46,7 @@ plan = ocrl.ilqr(lambda x, u: A @ x + B @ u, task)
 print(f"cost of the plan {plan.cost:.4f}; x'Px / 2 at the start {task.x0 @ P @ task.x0 / 2:.4f}")
 
 F, C = np.tile(np.hstack([A, B]), (steps, 1, 1)), np.tile(block_diag(Q, R), (steps, 1, 1))
-gains = ilqr.backward_pass(F, np.zeros((steps, 3)), C, np.zeros(2), 0 * P, plan.u, task)[1]
+gains = backward_pass(F, np.zeros((steps, 3)), C, np.zeros(2), 0 * P, plan.u, task)[1]
 
 # %% [markdown]
 # ## Exercise

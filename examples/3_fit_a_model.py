@@ -13,7 +13,9 @@ import checks
 import matplotlib.pyplot as plt
 
 import ocrl
-from ocrl.extensions import fitting
+from ocrl.extensions.training import fit_model
+from ocrl.support.data import Stretch
+from ocrl.support.settings import Settings
 
 dt, rng = 0.05, np.random.default_rng(0)
 plant = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) - 0.3 * x[1] + u[0]]), dt)
@@ -24,7 +26,7 @@ def record(steps):
     x, u = [np.array([np.pi, 0.0])], np.repeat(rng.uniform(-4, 4, (steps // 5, 1)), 5, axis=0)
     for u_k in u:
         x.append(plant(x[-1], u_k))
-    return fitting.Stretch(np.array(x), u, kept=np.ones(len(u), dtype=bool))
+    return Stretch(np.array(x), u, kept=np.ones(len(u), dtype=bool))
 
 
 train, test = record(300), record(100)
@@ -36,11 +38,11 @@ train, test = record(300), record(100)
 
 # %%
 recipes = {
-    "plain network": fitting.Recipe(shortcut=False, mechanical=False, trig=False),
-    "with section 3.3": fitting.Recipe(shortcut=False),
-    "with rigid-body terms": fitting.Recipe(),
+    "plain network": Settings(shortcut=False, mechanical=False, trig=False),
+    "with section 3.3": Settings(shortcut=False),
+    "with rigid-body terms": Settings(),
 }
-models = {name: fitting.fit_model([train], dt, [0], r, rng) for name, r in recipes.items()}
+models = {name: fit_model([train], dt, [0], r, rng) for name, r in recipes.items()}
 angles, errors = np.linspace(0, 2 * np.pi, 121), {}
 
 

@@ -46,7 +46,7 @@ print(f"a plan on the true model costs {known.cost:.1f}")
 # Steps that the model predicts already would only crowd out the rare ones, so (15) keeps a step
 # only if its squared error exceeds epsilon. `model(x, u)` predicts the next state from one state.
 # Count the error of the velocities, the second half of the state, and divide it by
-# `model.change_spread` first, so that one epsilon suits any units.
+# `model.outputs.spread` first, so that one epsilon suits any units.
 
 
 # %%

@@ -14,11 +14,10 @@ import numpy as np
 from autograd import grad
 from scipy.linalg import block_diag
 
-import deep_oc
-import ilqr
 import ocrl
 from ocrl import dynamics
-from ocrl.extensions import fitting
+from ocrl.deep_oc import residual as equation_10
+from ocrl.ilqr import riccati_step as equations_27_to_31
 
 RIGHT = "Right: your function agrees with the library."
 
@@ -93,7 +92,7 @@ def riccati_step(yours: Callable) -> str:
 
     def library(A=A, B=B, Q=Q, R=R):
         F, C, room = np.hstack([A, B]), block_diag(Q, R), np.outer([-np.inf, np.inf], np.ones(2))
-        _, K, _, V, _ = ilqr.riccati_step(F, np.zeros(5), C, np.zeros(3), P, room)
+        _, K, _, V, _ = equations_27_to_31(F, np.zeros(5), C, np.zeros(3), P, room)
         return K, V
 
     K, V = library()
@@ -114,7 +113,7 @@ def riccati_step(yours: Callable) -> str:
 
 
 def control(yours: Callable) -> str:
-    """Lesson 2, against `controller.Plan.__call__`."""
+    """Lesson 2, against `ilqr.Plan.__call__`."""
     rng = np.random.default_rng(0)
     B = rng.normal(size=(3, 2))
     plan = ocrl.ilqr(lambda x, u: 0.9 * x + B @ u, _task(3, u_bounds=(-5, 5)))
@@ -174,7 +173,7 @@ def difference(yours: Callable) -> str:
 class _Drift:
     """What (15) needs of a `dynamics.Model`, for two positions and two velocities."""
 
-    change_spread: np.ndarray
+    outputs: dynamics.Scale
     blend = (0.5, 0.5)
 
     def __call__(self, x, u):
@@ -182,20 +181,24 @@ class _Drift:
 
 
 def surprising(yours: Callable) -> str:
-    """Lesson 4, against `fitting.surprising`."""
+    """Lesson 4, against `dynamics.surprising`."""
     rng, epsilon = np.random.default_rng(0), 0.1
-    model, u, x = _Drift(np.array([0.2, 3.0])), rng.normal(size=(200, 2)), [np.zeros(4)]
+    model, u, x = (
+        _Drift(dynamics.Scale(0, np.array([0.2, 3.0]))),
+        rng.normal(size=(200, 2)),
+        [np.zeros(4)],
+    )
     for u_k in u:  # errors of all sizes around epsilon
         x.append(model(x[-1], u_k) + rng.normal(size=4) * 10 ** rng.uniform(-2, 0.5))
     x = np.array(x)
 
     def library(model=model, epsilon=epsilon):
-        return fitting.surprising(model, x, u, epsilon)
+        return dynamics.surprising(model, x, u, epsilon)
 
-    raw, doubled, squared = _Drift(np.ones(2)), 2 * epsilon, epsilon**2
+    raw, doubled, squared = _Drift(dynamics.Scale(0, np.ones(2))), 2 * epsilon, epsilon**2
     mistakes = {
         "Wrong way round: keep the steps that the model gets wrong.": ~library(),
-        "A missing step: divide the error by model.change_spread.": library(raw),
+        "A missing step: divide the error by model.outputs.spread.": library(raw),
         "A missing square: (15) has the squared norm.": library(epsilon=squared),
         "An extra factor: sum the squares; you take their mean.": library(epsilon=doubled),
     }
@@ -218,7 +221,7 @@ def residual(yours: Callable) -> str:
     v = _field(q)
 
     def library(policy=_field, discount=discount):
-        return deep_oc.residual(cost, policy, q, discount)
+        return equation_10(cost, policy, q, discount)
 
     dp_dt = grad(cost)(q, v) - library(discount=0.0)
     transposed = grad(lambda q: grad(cost, 1)(q, _field(q)) @ v)(q)
@@ -241,7 +244,7 @@ def noise_term(yours: Callable) -> str:
 
     def library(*nu):  # under this cost the momentum is the policy
         args = (lambda q, v: q @ q + v @ v / 2), _field, q, 0.5
-        return deep_oc.residual(*args, nu=np.array(nu)) - deep_oc.residual(*args)
+        return equation_10(*args, nu=np.array(nu)) - equation_10(*args)
 
     nu = sigma**2 / 2
     mistakes = {

@@ -15,27 +15,15 @@ from typing import Any
 import numpy as np
 
 from ocrl.extensions.transcription import Newton, Point, Transcription
-from ocrl.ilqr import best_of_guesses, hand_over
-from ocrl.support import Array, Function
-from ocrl.support.controller import Plan
-from ocrl.support.task import Problem, Task
+from ocrl.ilqr import Plan, hand_over
+from ocrl.support import Array
+from ocrl.support.problem import Problem
 
 GAUSS_NEWTON = 8  # iterations before second derivatives are worth their set-up
 
 
-def collocation(
-    f: Function, task: Task, guess: Any = None, *, iterations: int = 300, tolerance: float = 1e-7
-) -> Plan:
-    """Plan `task` on the dynamics f(x, u) -> next state, within `u_bounds` and `x_bounds`.
-
-    guess: a pair (states, controls) or an earlier plan. States default to a straight line from
-        the start to the goal, controls to `u_goal`; controls (N, m) may also be given alone.
-    tolerance: stop when a step promises less than this share of the cost.
-    """
-    return best_of_guesses(_iterate, Problem(f, task), guess, iterations, tolerance)
-
-
-def _iterate(problem: Problem, x: Any, u: Array, iterations: int, tolerance: float) -> Plan:
+def collocation(problem: Problem, x: Any, u: Array, iterations: int, tolerance: float) -> Plan:
+    """Plan from the controls u and the states x; without those, from a line to the goal."""
     tr, N, brake = Transcription(problem, u), len(u), Brake()
     point = tr.start(np.linspace(problem.task.x0, problem.task.goal, N + 1) if x is None else x, u)
     tau = 0.2 * tr.scale / N if len(tr.bound) else 0.0
@@ -45,7 +33,7 @@ def _iterate(problem: Problem, x: Any, u: Array, iterations: int, tolerance: flo
         newton = Newton(tr, point, lam, W, brake.damping)
         if j >= GAUSS_NEWTON:
             if j % 2 == 0:  # it costs three Jacobians, and changes slowly
-                curvature = problem.curvature(point.z[:-1], lam)
+                curvature = problem.f.curvature(point.z[:-1], lam)
             newton.bend(curvature, min(max(2 * trust, 0.05), 1))
         step, y, lam_new, reach, promise = newton.step(y, tau)
         price = np.sqrt((lam_new**2 / tr.weights).sum()) if brake.damping > 0.1 else None

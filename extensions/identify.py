@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ocrl.dynamics import Model
-from ocrl.extensions.fitting import Recipe, Stretch, check_size, fit_model, windows
 from ocrl.extensions.logs import Recording, stretches
+from ocrl.extensions.training import fit_model
 from ocrl.support import Array, Function
 from ocrl.support.arguments import indices, positive, whole
 from ocrl.support.batching import batched
+from ocrl.support.data import Stretch, check_size, samples
+from ocrl.support.settings import Settings
 
 HORIZON = 5  # steps that the loss predicts
 AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported
@@ -63,7 +65,7 @@ def fit(
     say(f"{steps} steps of {dt:g} s in {len(sources['recorded'])} stretches without a gap")
 
     def attempt(data: list[Stretch], decay: float) -> Model:
-        recipe = Recipe(mechanical=True, horizon=HORIZON, robust=True, decay=decay)
+        recipe = Settings(mechanical=True, horizon=HORIZON, robust=True, decay=decay)
         return fit_model(data, dt, angles, recipe, rng)
 
     def candidate(source: str, decay: float) -> tuple[float, str, float, Model]:
@@ -152,9 +154,9 @@ def predict(f: Function, x: Array, u: Array) -> Array:
 
 
 def position_errors(f: Function, data: list[Stretch], steps: int) -> Array:
-    """The RMS error of each position, `steps` ahead, from every start (or 5,000 of them)."""
-    x, u, end = windows(data, steps, 5000, np.random.default_rng(0))
-    error = (predict(f, x, u)[:, -1] - end)[:, : x.shape[1] // 2]
+    """The RMS error of each position, `steps` ahead, from every start (or a draw from them)."""
+    x, u, end = samples(data, np.random.default_rng(0), steps)
+    error = (predict(f, x, u.reshape(len(x), steps, -1))[:, -1] - end)[:, : x.shape[1] // 2]
     return np.sqrt(np.mean(np.nan_to_num(error, nan=1e6).clip(-1e6, 1e6) ** 2, axis=0))
 
 
@@ -167,8 +169,8 @@ def _relative(f: Function, data: list[Stretch]) -> float:
 
 def _linear_model(data: list[Stretch]) -> Function:
     """x' = A x + B u + c by least squares."""
-    x, u, end = windows(data, 1, 100_000, np.random.default_rng(0))
-    W = np.linalg.lstsq(np.column_stack([x, u[:, 0], np.ones(len(x))]), end - x)[0].T
+    x, u, end = samples(data, np.random.default_rng(0), most=100_000)
+    W = np.linalg.lstsq(np.column_stack([x, u, np.ones(len(x))]), end - x)[0].T
     n = x.shape[1]
     return lambda x, u: x + W[:, :n] @ x + W[:, n:-1] @ u + W[:, -1]
 

@@ -14,9 +14,11 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[np.float64]
+from ocrl.ilqr import Plan
+from ocrl.support import Array
+from ocrl.support.arguments import indices
 
 MAX_BYTES, MAX_LINES = 1_000_000_000, 5_000_000
 HEADER_LINES = 1000  # the header is among this many first lines
@@ -78,11 +80,6 @@ def _numbers(what: str, values: ArrayLike, shape: tuple[int | str, ...]) -> Arra
     if not np.isfinite(a).all():
         raise ValueError(f"{what}[{np.argwhere(~np.isfinite(a))[0, 0]}] must be finite")
     return a
-
-
-def _check_indices(angles: Sequence[int], count: int) -> None:
-    if any(i not in range(count) for i in angles):
-        raise ValueError(f"angles must be indices from 0 to {count - 1}, but are {list(angles)}")
 
 
 # Reading
@@ -252,7 +249,7 @@ def _number(cell: str) -> float:
 def stretches(recording: Recording, angles: Sequence[int]) -> list[Recording]:
     """Check the units, unwrap the positions listed in `angles`, and split at gaps in time."""
     t, q, v = recording.time, recording.positions.copy(), recording.velocities
-    _check_indices(angles, q.shape[1])
+    angles = indices("angles", angles, q.shape[1])
     dt = np.diff(t)
     usual = np.quantile(dt, 0.5, method="lower")
     if usual > MAX_STEP:
@@ -293,7 +290,7 @@ def _within_a_turn(angle: Array) -> bool:
     return bool(np.ptp(angle) < 1.1 * TURN)  # with room for noise on a wrapped angle
 
 
-def _sign_of_degrees(angle: Array, dt: Array, gap: NDArray[np.bool_]) -> str:
+def _sign_of_degrees(angle: Array, dt: Array, gap: Array) -> str:
     """What the angle does that a pendulum measured in radians does not; empty if nothing."""
     middle = np.median(angle)
     if np.ptp(angle) < 20 and any(abs(abs(middle) - rest) < 0.5 for rest in (90, 180, 360)):
@@ -320,62 +317,30 @@ def _sign_of_degrees(angle: Array, dt: Array, gap: NDArray[np.bool_]) -> str:
 # Writing
 
 
-def write_recording(
-    path: str | Path,
-    recording: Recording,
-    *,
-    positions: Sequence[str],
-    velocities: Sequence[str],
-    controls: Sequence[str],
-) -> None:
+def write_recording(path: str | Path, header: list[str], table: Array) -> None:
     """Write a file that `read_recording`, given the same names, reads back exactly."""
-    blocks = [recording.time[:, None]]
-    fields = {"positions": positions, "velocities": velocities, "controls": controls}
-    for field, names in fields.items():
-        block = getattr(recording, field)
-        blocks.append(np.empty((len(recording.time), 0)) if block is None else block)
-        if len(names) != (count := blocks[-1].shape[1]):
-            raise ValueError(f"{field} needs {count} names, one per column, not {list(names)}")
-    _check_named_units("time", [*positions, *velocities])
-    header = ["time", *positions, *velocities, *controls]
-    _write(path, ["ocrl recording format 1"], header, np.hstack(blocks))
+    _write(path, ["ocrl recording format 1"], header, table)
 
 
-def write_controller(
-    path: str | Path, *, dt: float, x: ArrayLike, u: ArrayLike, K: ArrayLike,
-    goal: ArrayLike, u_goal: ArrayLike, K_hold: ArrayLike, u_low: ArrayLike, u_high: ArrayLike,
-    states: Sequence[str], controls: Sequence[str], angles: Sequence[int],
-) -> None:  # fmt: skip
-    """Write u = clip(u*_k + K_k wrap(x - x*_k), u_low, u_high), one row for each step k.
-
-    x is (N + 1, n), u (N, m), K (N, m, n). Row N, which holds from time N dt on, has goal (n,),
-    u_goal (m,) and K_hold (m, n). The limits are scalars or (m,), and may be infinite.
-    """
-    n, m = len(states), len(controls)
-    _check_indices(angles, n)
-    if not 0 < dt < math.inf:
-        raise ValueError(f"dt must be a positive number of seconds, but is {dt}")
-    u = _numbers("u", u, ("N", m))
-    N = len(u)
-    x = np.vstack([_numbers("x", x, (N + 1, n))[:N], _numbers("goal", goal, (n,))])
-    u = np.vstack([u, _numbers("u_goal", u_goal, (m,))])
-    K = np.vstack([_numbers("K", K, (N, m, n)), _numbers("K_hold", K_hold, (m, n))[None]])
-    low, high = (np.asarray(limit, dtype=float).ravel() for limit in (u_low, u_high))
-    if not {len(low), len(high)} <= {1, m} or not np.all(low <= high):
-        raise ValueError(f"u_low <= u_high must be scalars or {m} values, but are {low} and {high}")
+def write_controller(path: str | Path, plan: Plan, names: Sequence[str]) -> None:
+    """One row for each step of the plan, and a last one that holds the goal from then on."""
+    (N, m, n), (low, high) = plan.K.shape, plan.u_bounds
+    states, controls = names[:n], names[n:]
+    x, u = np.vstack([plan.x[:N], plan.goal]), np.vstack([plan.u, plan.u_goal])
+    K = np.vstack([plan.K, plan.K_hold[None]])
     comments = [  # no names and no commas here, so each comment stays one cell of text
         "ocrl controller format 1",
         "law: u = clip(u* + K wrap(x - x*)) between u_low and u_high",
         "rows: each applies from its time (s) to the next; the last holds the goal from then on",
         "wrap: maps the differences in the angles (state indices from 0) to -pi..pi",
-        f"dt: {float(dt)}",
-        "angles: " + " ".join(str(int(i)) for i in angles),
-        "u_low: " + " ".join(map(str, np.broadcast_to(low, m).tolist())),
-        "u_high: " + " ".join(map(str, np.broadcast_to(high, m).tolist())),
+        f"dt: {float(plan.dt)}",
+        "angles: " + " ".join(str(int(i)) for i in plan.angles),
+        "u_low: " + " ".join(map(str, low.tolist())),
+        "u_high: " + " ".join(map(str, high.tolist())),
     ]
     header = ["time", *(f"x*[{s}]" for s in states), *(f"u*[{c}]" for c in controls)]
     header += [f"K[{c}][{s}]" for c in controls for s in states]
-    time = np.round(dt * np.arange(N + 1), 12)
+    time = np.round(plan.dt * np.arange(N + 1), 12)
     _write(path, comments, header, np.column_stack([time, x, u, K.reshape(N + 1, m * n)]))
 
 

@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched
-from ocrl.support.functions import checked, hessian
+from ocrl.support.functions import Checked, hessian
 
 
 class Objective:
@@ -32,7 +32,8 @@ class Objective:
         x = rng.uniform(low, high, (512, len(low)))
         q, z, v = x[0, :n], x[0, n:], discount * self.half * rng.uniform(0.2, 0.4, n)
         name, example = ("cost(q, v, z)", (q, v, z)) if len(z) else ("cost(q, v)", (q, v))
-        tidy, _ = checked(name, cost, 1, *example)
+        Checked(name, cost, 1, example)
+        tidy = lambda *a: [cost(*a)]
 
         def r(q: Array, v: Array, z: Array) -> Array:
             return tidy(*(q, v, z)[: len(example)])[0]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ocrl.support import Array
-from ocrl.support.task import Problem
+from ocrl.support.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Transcription:
         self.problem, self.n, self.m = problem, len(task.x0), task.controls
         still = np.tile(task.x0, (task.steps + 1, 1))
         self.weights = _state_weights(problem, still, u)
-        self.scale = task.steps * problem.costs.excess(task.x0) or 1.0  # of the cost
+        self.scale = problem.costs.scale
 
         low, high = np.hstack([task.x_bounds, task.u_bounds])
         size = np.nan_to_num(np.abs([low, high, np.append(task.goal - task.x0, u[0])]), posinf=0)
@@ -81,7 +81,7 @@ class Transcription:
 def _state_weights(problem: Problem, x: Array, u: Array) -> Array:
     """What an error in each state costs over the next tenth of the horizon: a unit-free scale."""
     N, n = len(u), x.shape[1]
-    A = problem.linearize(x[:1], u[:1])[1][0, :, :n]
+    A = problem.linearize(x[:1], u[:1])[0, :, :n]
     _, C, _, C_N = problem.costs.expand(np.linspace(x[0], problem.task.goal, N + 1), u)
     G = C[:, :n, :n].mean(axis=0) + C_N / N
     for _ in range(int(np.log2(max(N / 10, n)))):  # each pass doubles the steps that G covers
@@ -98,7 +98,7 @@ class Newton:
     def __init__(self, tr: Transcription, at: Point, lam: Array, W: Array, damping: float) -> None:
         x, u = tr.split(at.z)
         self.tr, self.at, self.W, self.lam = tr, at, W, lam + W * at.defects
-        self.F = tr.problem.linearize(x[:-1], u)[1]
+        self.F = tr.problem.linearize(x[:-1], u)
         c, C, c_N, self.C_N = tr.problem.costs.expand(x, u)
         self.C, WF = C * (1 + damping), W[:, None] * self.F
         self.gradient = self.pull_back(self.lam)

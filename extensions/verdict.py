@@ -1,77 +1,99 @@
-"""Whether a plan does what its task asks. A planner's convergence alone does not say so."""
+"""Whether a plan does what its task asks, on the user's own functions and not on a recording."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from ocrl.ilqr import Plan, is_stable
 from ocrl.support import Array
-from ocrl.support.controller import Plan
-from ocrl.support.task import Problem, wrap
+from ocrl.support.problem import RESTING, Problem, pace
+from ocrl.support.task import wrap
 
-HOLD_STEPS = 2000  # how long the law (36) may take to finish what the plan began
+COARSE = 0.1  # of a trajectory's largest step: the most that halving RK4's step may change it
 
 
-def judge(problem: Problem, plan: Plan, holds: bool) -> Plan:
-    """Complete `converged` and `reason`. `holds`: whether the DARE's gain is stabilising."""
-    task, costs = problem.task, problem.costs
-    given = task.u_goal.clip(*task.u_bounds)
+def on_the_real_thing(problem: Problem, plan: Plan) -> Plan | None:
+    """The plan with the states and the cost that following it gives; None if a recording lied."""
+    task, costs, (N, m) = problem.task, problem.costs, plan.u.shape
+    (low, high), n = task.u_bounds, len(task.x0)
+    z = np.zeros((N + 1, n + m))
+    x, u = z[:, :n], z[:-1, n:]
+    x[0] = task.x0
+    try:
+        for k in range(N):
+            u[k] = np.minimum(np.maximum(plan.K[k].dot(x[k] - plan.x[k]) + plan.u[k], low), high)
+            x[k + 1] = problem.f.own(z[k], k)
+        stages = np.array([costs.stage.own(z[k], k) for k in range(N)])
+        final = costs.final.own(x[N], N)
+    except (ArithmeticError, ValueError):  # how `math` says NaN
+        return replace(plan, cost=np.inf)
+    if not np.isfinite(J := stages.sum() + final[0] + 0 * x.sum()):
+        return replace(plan, cost=np.inf)
+    honest = [
+        problem.f.confirm(z[:-1], x[1:]),
+        costs.stage.confirm(z[:-1], stages),
+        costs.final.confirm(x[N:], final[None], N),
+    ]
+    return replace(plan, x=x.copy(), u=u.copy(), cost=float(J)) if all(honest) else None
+
+
+def judge(problem: Problem, plan: Plan) -> Plan:
+    """Complete `converged` and `reason`."""
+    task = problem.task
     faults, notes = [] if plan.converged else [plan.reason], []
     if not np.isfinite(plan.cost):
         faults.append("its rollout blows up")
     if not task.inside(plan.x):
         faults.append("it leaves x_bounds")
+    A, B, *_ = problem.about_the_goal(plan.u_goal)
+    holds = is_stable(A + B @ plan.K_hold)
     miss = np.array2string(wrap(plan.x[-1] - task.goal, task.angles), precision=3)
     if not task.inside(task.goal):
         faults.append("the goal lies outside x_bounds")
-    elif np.abs(_drift(problem, plan.x, given)).max() > 0.02:
-        better = "" if np.allclose(plan.u_goal, given) else f", but with {plan.u_goal}"
-        faults.append(f"the goal is no equilibrium with u_goal = {given}{better}")
-    elif not costs.at_goal(plan.x):
-        if holds and _hold_arrives(problem, plan):
+    elif np.abs(problem.drift(task.u_rest, pace(plan.x))).max() > RESTING:
+        better = "" if np.allclose(plan.u_goal, task.u_rest) else f", but with {plan.u_goal}"
+        faults.append(f"the goal is no equilibrium with u_goal = {task.u_rest}{better}")
+    elif not task.at_goal(plan.x):
+        if problem.costs.of_resting(plan.x[-1]) < problem.costs.of_resting(task.goal):
+            faults.append(f"the cost and the goal disagree: ending {miss} from it costs less")
+        elif holds and _hold_arrives(problem, plan):
             notes.append(f"it ends {miss} from the goal, and the holding law does the rest")
         else:
             faults.append(f"it does not reach the goal, but ends {miss} from it")
     if not holds:
         notes.append("the DARE finds no gain that can hold the goal in every state")
+    _refuse_a_coarse_step(problem, plan)
     return replace(plan, converged=not faults, reason="; ".join((faults or ["converged"]) + notes))
-
-
-def holding_control(problem: Problem, x: Array) -> Array:
-    """u_e of (5): the task's `u_goal`, or a control that holds the goal far better."""
-    task = problem.task
-    given = u = task.u_goal.clip(*task.u_bounds)
-    if (wrong := np.linalg.norm(_drift(problem, x, given))) < 1e-6:
-        return given
-    for _ in range(5):  # Newton's method
-        B = problem.linearize(task.goal[None], u[None])[1][0, :, len(task.goal) :]
-        step = np.linalg.lstsq(B / _pace(x)[:, None], _drift(problem, x, u))[0]
-        u = (u - step).clip(*task.u_bounds)
-        if not (left := np.linalg.norm(_drift(problem, x, u))) < wrong:
-            return given
-    return u if left < 0.02 * wrong else given
-
-
-def _pace(x: Array) -> Array:
-    """Each state's largest step along a trajectory, as a scale that suits any units."""
-    return np.abs(np.diff(x, axis=0)).max(axis=0) + 1e-7 * np.abs(x[0]) + 1e-10
-
-
-def _drift(problem: Problem, x: Array, u: Array) -> Array:
-    """How far the goal moves in a step under u, as a share of the pace of the trajectory x."""
-    goal = problem.task.goal
-    return wrap(problem.step(goal, u) - goal, problem.task.angles) / _pace(x)
 
 
 def _hold_arrives(problem: Problem, plan: Plan) -> bool:
     """Whether (36) leads from the plan's end to the goal without meeting a bound."""
-    task, path = problem.task, list(plan.x)
-    for k in range(1, HOLD_STEPS):
-        if not task.inside(path[-1]):
-            return False
-        u = plan(task.steps, path[-1])
+    task, x = problem.task, plan.x[-1]
+    allowed = task.allowed(plan.x)
+    for _ in range(10 * max(task.steps, 200)):
+        u = plan(task.steps, x)
         if np.any((u == plan.u_bounds) & (u != plan.u_goal)):
             return False
-        path.append(problem.step(path[-1], u))
-        if k % 25 == 0 and problem.costs.at_goal(np.array(path)):
+        x = problem.f.own(np.append(x, u), task.steps - 1)
+        if not task.inside(x):
+            return False
+        allowed = np.maximum(allowed, task.allowed(x[None]))
+        if np.all(task.away(x) <= allowed):
             return True
     return False
+
+
+def _refuse_a_coarse_step(problem: Problem, plan: Plan) -> None:
+    """`rk4` is no stand-in for an ODE that is faster than its step."""
+    if (finer := getattr(problem.f.user, "finer", None)) is None:
+        return
+    scale = pace(plan.x)
+    fastest = np.abs(np.diff(plan.x, axis=0)).argmax(axis=0)
+    for k in {0, *fastest.tolist()}:
+        z: Array = np.append(plan.x[k], plan.u[k])
+        error = np.abs(finer(plan.x[k], plan.u[k], k) - problem.f.own(z, k))
+        if np.any(error > COARSE * scale):
+            raise ValueError(
+                f"dt = {plan.dt:g} s is too long for this ODE: at step {k}, two half steps of RK4"
+                f" end {error} from one whole step. Shorten dt, or take several steps of rk4 in f"
+            )

@@ -1,5 +1,6 @@
 """Read what a user passed, or say which argument is wrong and why."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -60,3 +61,8 @@ def pair_of_bounds(name: str, bounds: Any, size: int) -> tuple[Array, Array]:
     if np.any(low > high):
         raise ValueError(f"{name} must be (low, high), but {low} exceeds {high}")
     return low, high
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")

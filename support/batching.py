@@ -10,6 +10,7 @@ During a replay every value carries two extra axes at its end: (directions, samp
 
 import itertools
 import operator
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -33,7 +34,8 @@ def batched(fun: Function, *example: Array) -> Function:
 
     Arguments without a leading axis are shared by all rows. `fun` returns an array or a tuple.
     """
-    with trace_stack.new_trace() as trace, np.errstate(all="ignore"):
+    with trace_stack.new_trace() as trace, np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Output seems independent")  # a constant's derivative
         inputs = [Call.new_root(a) for a in example]
         result = fun(*(new_box(a, trace, call) for a, call in zip(example, inputs, strict=True)))
     results = result if isinstance(result, tuple) else (result,)
@@ -64,7 +66,7 @@ def with_jacobian(fun: Function, *example: Array) -> Function:
         vjp, value = make_vjp(lambda z: fun(z, *rest))(first)
         return value, vjp(direction)
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         directions = np.eye(len(fun(*example)))
     replay = batched(pull_back, directions[0], *example)
 
@@ -101,17 +103,17 @@ class Call(Node):
         return copies and self.shape == self.parents[0].shape
 
 
-class Condition(ArrayBox):
-    """The result of a comparison. A branch on it would be recorded for one side only."""
-
-    __slots__ = ()
-    __and__, __or__, __invert__ = anp.logical_and, anp.logical_or, anp.logical_not
-
-    def __bool__(self) -> bool:
-        raise TypeError("it branches on a value (if, min or max)")
+def _truth(box: ArrayBox) -> bool:
+    """A branch on a value would be recorded for one side only. Other tracers are not affected."""
+    if isinstance(box._node, Call):
+        raise TypeError("it branches on a value, with if, min or max")
+    return bool(box._value)
 
 
-Condition.register(np.bool_)
+ArrayBox.__bool__ = _truth
+ArrayBox.__and__, ArrayBox.__or__ = anp.logical_and, anp.logical_or
+ArrayBox.__invert__ = anp.logical_not
+ArrayBox.register(np.bool_)
 for _shape_only in (anp.size, anp.isscalar, anp.zeros_like, anp.ones_like):
     register_notrace(Call, _shape_only)
 

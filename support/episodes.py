@@ -1,78 +1,239 @@
-"""One episode on the plant: Pritzkoleit et al., section 2."""
+"""Episodes on the plant (Pritzkoleit et al., section 2), and what a series of them has shown."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from ocrl.dynamics import Model
 from ocrl.support import Array, Function
-from ocrl.support.controller import Plan
-from ocrl.support.task import Costs, wrap
+from ocrl.support.arguments import not_negative, vector
+from ocrl.support.data import check_size
+from ocrl.support.functions import as_vector, takes_step, warn_if_slow
+from ocrl.support.problem import Costs, generic_point, refuse_an_ode
+from ocrl.support.task import Task, wrap
+
+WORTHWHILE = 0.01  # the share of the cost that another episode must promise to save
+PATIENCE = 3  # episodes that may bring nothing
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """What the learner saw, with angles unwrapped."""
+    """What was seen on the plant, with angles unwrapped."""
 
     x: Array  # (T + 1, n): the measured states
     u: Array  # (T, m)
     seconds: float  # of interaction, a step that gave no usable state included
     cost: float  # J of (3); one that was cut short is charged as if it had stayed where it ended
-    success: bool  # it ran its full length and ended at the goal
+    success: bool  # it was at the goal at step N, and at every step after that
     ending: str | None  # why it was cut short
     kept: Array  # (T,): which steps (15) added to the data
-    plan: Plan | None = None  # what was tried; None for random controls
-    model: Model | None = None  # what that plan was made on
+    task: Task = field(repr=False)
+    fault: BaseException | None = None  # Ctrl-C, or what the plant raised
+    held: bool | None = None  # whether it stayed at the goal; None if that was not tried
+    plan: Any = None  # what was tried; None for exploration
+    model: Any = None  # the learner's model at the time
 
     def __repr__(self) -> str:
         return f"<Episode of {self.seconds:.4g} s, cost {self.cost:.6g}: {self.outcome}>"
 
     @property
-    def calls_for_a_refit(self) -> bool:
-        """Only a success that added nothing to the data leaves the model as it is."""
-        return bool(self.kept.any()) or not self.success
-
-    @property
     def outcome(self) -> str:
         if self.plan is None:
             return f"explored, {self.ending}" if self.ending else "explored"
-        return "reached the goal" if self.success else self.ending or "missed the goal"
+        if self.success:
+            return "reached the goal and held it" if self.held else "reached the goal"
+        return self.ending or "missed the goal"
 
 
-def run_episode(
-    plant: Function,
-    costs: Costs,
-    control: Function,
-    steps: int,
-    stop: Function = lambda k, x: None,
-    sense: Function = lambda x: x,
-) -> Episode:
-    """Step the plant from x0 under control(k, x), until `steps` or until stop(k, x) says why."""
-    task, taken, ending = costs.task, 0, None
-    state, xs, us = task.x0, [sense(task.x0)], []
+class Plant:
+    """A black box step(x, u) -> next state. It is only ever stepped, and every step is counted.
+
+    sense(x) is what its sensors report.
+    """
+
+    def __init__(self, step: Function, costs: Costs, sense: Function = lambda x: x) -> None:
+        costs.task.check_step(step)
+        self.step, self.costs, self.task, self.sense = step, costs, costs.task, sense
+        self.timed = takes_step(step, 2)
+
+    def run(
+        self, control: Function, steps: int | None = None, stop: Function = lambda k, x: None
+    ) -> Episode:
+        """Step from x0 under control(k, x): N times, `steps` times, or until stop(k, xs) says why."""
+        task, taken, ending, fault = self.task, 0, None, None
+        states, xs, us = [task.x0], [self.sense(task.x0)], []
+        try:
+            while taken < (steps or task.steps) and not ending:
+                u = np.clip(control(taken, xs[-1]), *task.u_bounds)
+                when, taken = [taken] if self.timed else [], taken + 1
+                state = as_vector(self.step(states[-1].copy(), u.copy(), *when))
+                if state.shape != task.x0.shape:
+                    ending = f"the plant returned shape {state.shape}, not {task.x0.shape}"
+                elif not np.isfinite(state).all():
+                    ending = f"the plant returned {state} after x = {xs[-1]}, u = {u}"
+                else:
+                    xs.append(xs[-1] + wrap(self.sense(state) - xs[-1], task.angles))
+                    us.append(u)
+                    states.append(state)
+                    ending = stop(taken, xs) if task.inside(xs[-1]) else "left x_bounds"
+        except (KeyboardInterrupt, Exception) as error:  # it must not cost the samples so far
+            ending, fault = describe(error), error
+        refuse_an_ode(self.step, np.array(states)[:-1], np.array(states)[1:])
+        x, u = np.array(xs[: len(us) + 1]), np.reshape(us, (-1, task.controls))
+        N, missing = task.steps, max(task.steps - len(u), 0)
+        cost = self.costs.total(
+            np.vstack([x[: N + 1], np.tile(x[-1], (missing, 1))]),
+            np.vstack([u[:N], np.tile(task.u_rest, (missing, 1))]),
+        )
+        success = not (missing or ending) and bool(np.all(task.away(x[N:]) <= task.allowed(x)))
+        kept = np.ones(len(u), dtype=bool)
+        return Episode(x, u, taken * task.dt, cost, success, ending, kept, task, fault)
+
+    def scripted(self, controls: Any, then: Function) -> Function:
+        """An exploration with the given controls (T, m), and more at random if they are few."""
+        u = np.array([vector("a row of explore", row, self.task.controls) for row in controls])
+
+        def explore(data: list[Episode]) -> Iterator[Episode]:
+            yield self.run(lambda k, x: u[k], len(u))
+            if len(data[0].u) < enough_samples(self.task):
+                yield from then(data)
+
+        return explore
+
+    def follow(self, plan: Any, stop: Function = lambda k, x: None) -> Episode:
+        return replace(self.run(plan, stop=stop), plan=plan)
+
+    def hold(self, plan: Any) -> Episode:
+        """Follow the plan, and then see whether (36) keeps the goal for as long again."""
+        task = self.task
+
+        def stop(k: int, x: list[Array]) -> str | None:
+            if k == task.steps:
+                allowed[:] = task.allowed(np.array(x))
+            lost = "missed the goal" if k == task.steps else "reached the goal but did not hold it"
+            return lost if np.any(task.away(x[-1]) > allowed) else None
+
+        allowed = np.full(len(task.x0), np.inf)
+        episode = self.run(plan, 2 * task.steps, stop)
+        return replace(episode, plan=plan, held=episode.success)
+
+
+def checked_plant(step: Function, task: Task, noise: Any, rng: np.random.Generator) -> Plant:
+    """Find what would stop learning before the plant has moved."""
+    n, costs = len(task.x0), Costs(task)
+    check_size(n, task.controls)
+    warn_if_slow([costs.stage, costs.final])
+    costs.expand(np.array([task.x0, task.goal]), task.u_rest[None])
+    if task.tolerance is None and np.array_equal(task.x0, task.goal):
+        raise ValueError("x0 is the goal, so give the task a tolerance: how near counts as there")
+    deviation = not_negative("noise", noise, n)
+    return Plant(step, costs, lambda x: x + deviation * rng.normal(size=n))
+
+
+def enough_samples(task: Task) -> int:
+    """For a first model."""
+    return max(round(0.4 * task.steps), 10 * (len(task.x0) + task.controls))
+
+
+def describe(error: BaseException) -> str:
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else f"interrupted by {error!r}"
+
+
+def reach(costs: Costs) -> Array:
+    """How far to move each control at random: to its bound, or until it costs what x0 does."""
+    task, (x, u) = costs.task, generic_point(costs.task)
+    R = np.diag(costs.expand(np.array([task.x0, x]), u[None])[1][0])[len(x) :]
+    start = costs.excess(task.x0)
+    far = np.sqrt(np.divide(2 * start, R, out=np.full(len(R), np.inf), where=R * start > 0))
+    far = np.minimum(far, np.abs(np.array(task.u_bounds) - task.u_rest).max(axis=0))
+    return np.where(np.isfinite(far), far, 1.0)
+
+
+# ---- A series of episodes
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What `mbrl` learned. `controller` and `model` are None if it stopped before it had one."""
+
+    controller: Any  # the best plan that was tried on the plant
+    model: Any  # the last one fitted
+    episodes: list[Episode]
+    success: bool  # whether the plant was seen to reach the goal under the controller, and hold it
+    reason: str  # why learning stopped
+    interrupted: bool = False  # by Ctrl-C or an exception
+
+    def __repr__(self) -> str:
+        seconds = sum(e.seconds for e in self.episodes)
+        return f"<Run of {len(self.episodes)} episodes, {seconds:.4g} s: {self.reason}>"
+
+
+def best_episode(episodes: Sequence[Episode]) -> Episode | None:
+    """Of those with a plan: one that held, then one that reached the goal, then the cheapest."""
+    dropped = [e.plan for e in episodes if e.held is False and not e.fault]
+
+    def rank(e: Episode) -> tuple[bool, bool, float]:
+        return not e.held, not e.success or any(e.plan is plan for plan in dropped), e.cost
+
+    return min((e for e in episodes if e.plan is not None), key=rank, default=None)
+
+
+def confirming(plant: Plant, apply: Function, limit: int) -> Function:
+    """Wrap step 3: once learning has no more to gain, try the best plan again, with a hold."""
+
+    def step_3(new: Any, model: Any, data: list[Episode]) -> Episode:
+        tried = [i for i, e in enumerate(data) if e.held is not None]
+        since = data[tried[-1] + 1 :] if tried else data
+        best, last_chance = best_episode(since), spent(data) > limit - 2
+        if best is None or not best.success:
+            return plant.hold(new) if last_chance else apply(new, model, data)
+        margin = WORTHWHILE * abs(best.cost)
+        first = next(i for i, e in enumerate(since) if e.success and e.cost <= best.cost + margin)
+        done = new.cost > best.cost - margin or len(since) - first >= PATIENCE
+        return plant.hold(best.plan) if done or last_chance else apply(new, model, data)
+
+    return step_3
+
+
+def spent(episodes: Sequence[Episode]) -> float:
+    """How many episodes count against the limit. A short exploration is a part of one."""
+    return sum(1 if e.plan else min(max(len(e.u), 1) / e.task.steps, 1) for e in episodes)
+
+
+def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Function) -> Run:
+    """Collect episodes until one has held the goal. Whatever stops this, they are not lost."""
+    seen: list[Episode] = []
+    reason, error = f"stopped at the limit of {limit} episodes", None
     try:
-        while taken < steps and not ending:
-            u = np.clip(control(taken, xs[-1]), *task.u_bounds)
-            taken += 1
-            state = np.array(plant(state.copy(), u.copy()), dtype=float, ndmin=1)
-            if state.shape != task.x0.shape:
-                ending = f"the plant returned shape {state.shape}, not {task.x0.shape}"
-            elif not np.isfinite(state).all():
-                ending = f"the plant returned {state} after x = {xs[-1]}, u = {u}"
-            else:
-                x = xs[-1] + wrap(sense(state) - xs[-1], task.angles)
-                xs.append(x)
-                us.append(u)
-                ending = stop(taken, x) if task.inside(x) else "left x_bounds"
-    except KeyboardInterrupt:
-        ending = "interrupted"
-    except Exception as error:  # a rig's fault must not cost the samples so far
-        ending = f"interrupted by {error!r} at x = {xs[-1]}"
-    x, u = np.array(xs[: len(us) + 1]), np.reshape(us, (-1, task.controls))
-    missing = max(task.steps - len(u), 0)
-    cost = costs.total(
-        np.vstack([x, np.tile(x[-1], (missing, 1))]),
-        np.vstack([u, np.tile(task.u_goal, (missing, 1))]),
-    )
-    success = len(u) >= task.steps and not ending and costs.at_goal(x)
-    return Episode(x, u, taken * task.dt, cost, success, ending, np.ones(len(u), dtype=bool))
+        for episode in episodes:
+            seen.append(episode)
+            on_episode(episode)
+            if error := episode.fault:
+                break
+            if episode.held:
+                reason = "converged: the goal was held, and no better plan is in sight"
+                break
+            idle = [
+                e.plan and not (e.success or e.ending or e.kept.any()) for e in seen[-PATIENCE:]
+            ]
+            if all(idle):
+                reason = "stuck: the model predicts the plant, but its best plan misses the goal"
+                break
+            if spent(seen) > limit - 1 or (
+                len(seen) > PATIENCE and not any(len(e.u) for e in seen)
+            ):
+                break
+    except (KeyboardInterrupt, Exception) as raised:
+        if not seen:
+            raise
+        error = raised
+    if not any(len(e.u) for e in seen) and not isinstance(error, KeyboardInterrupt):
+        raise ValueError(f"no step could be learned from: {seen[-1].ending}") from error
+    best, controller = best_episode(seen), None
+    if best is not None:
+        last = [e for e in seen if e.plan is best.plan][-1]
+        verdict = f"on the plant: {last.outcome}"
+        controller = replace(best.plan, converged=bool(best.held), reason=verdict)
+    reason = describe(error) if error else reason
+    return Run(controller, seen[-1].model, seen, bool(best and best.held), reason, bool(error))

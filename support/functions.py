@@ -1,80 +1,233 @@
-"""A user's functions, checked, and their derivatives."""
+"""A user's function, checked, with its values and derivatives along whole trajectories.
 
+It is recorded for `batching` if that gives the same values and slopes as calling it does.
+Otherwise it takes finite differences.
+"""
+
+import inspect
 import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd import grad
+from autograd import grad, jacobian
+from autograd.tracer import isbox
 
 from ocrl.support import Array, Function
-from ocrl.support.batching import with_jacobian
+from ocrl.support.batching import batched, with_jacobian
+from ocrl.support.differences import opaque
 
 HOW_TO_WRITE = (
-    "Write it for one state with `import autograd.numpy as np`: build results with"
-    " np.array([...]), not numpy.array or by assigning into zeros; use A @ x, not A.dot(x);"
-    " np.sin, not math.sin; np.where, not if; np.array(x), not x.copy() or np.asarray(x); and u[0]"
-    " for a single control. For several controls, give the task controls=m."
+    "use `import autograd.numpy as np`; np.array([...]), not numpy.array or assignment into zeros;"
+    " A @ x, not A.dot(x); np.sin, not math.sin; np.where, np.minimum and np.maximum, not if, min"
+    " and max"
 )
+PROBES = np.array([[1.013], [0.979]])  # two points near the example: one may sit on a kink
 
 
 def as_vector(value: Any) -> Array:
-    """A list, tuple or number as an array that autograd can still follow."""
-    if isinstance(value, list | tuple):
-        return anp.array(value) * 1.0
-    return value if getattr(value, "ndim", 0) else anp.array([value]) * 1.0
+    """A list, a number or an array as a vector of its own, which autograd can still follow."""
+    if isbox(value):
+        return value if value.ndim == 1 else anp.ravel(value)
+    if isinstance(value, list | tuple) and any(map(isbox, value)):
+        return anp.hstack(value) if any(map(anp.ndim, value)) else anp.array(value)
+    try:
+        return np.array(value, dtype=float).ravel()
+    except ValueError:  # numbers beside arrays of one entry, as in [rate, u]
+        return np.hstack(value).astype(float)
 
 
-def checked(name: str, fun: Function, size: int, *example: Array) -> tuple[Function, Function]:
-    """Check a user's function at a generic point, and return it in two forms.
+def takes_step(fun: Function, others: int) -> bool:
+    """Whether a parameter without a default follows the `others`. It gets the step k."""
+    try:
+        parameters = inspect.signature(fun).parameters.values()
+    except (TypeError, ValueError):  # compiled code has no signature
+        return False
+    needed = [p for p in parameters if p.kind < p.VAR_POSITIONAL and p.default is p.empty]
+    return len(needed) == others + 1
 
-    The first gives a vector of `size` entries, however the user returned them. The second takes
-    rows of z, all arguments joined, and gives the values and their Jacobians.
+
+class Checked:
+    """fun(*arguments), or fun(*arguments, k), as a function of z, the arguments joined.
+
+    size: how many numbers it must return; None for any.
+    example: a generic point. scale: the usual size of each entry of z. steps: those it will get.
+    Methods take one z at step k, or rows of z from step k on.
     """
-    ends = np.cumsum([len(a) for a in example]).tolist()
 
-    def tidy(*args: Array) -> Array:
-        value = as_vector(fun(*args))
-        return value if value.shape == (size,) else anp.reshape(value, (size,))
+    def __init__(
+        self,
+        name: str,
+        fun: Function,
+        size: int | None,
+        example: tuple[Array, ...],
+        scale: Any = None,
+        steps: range = range(1),
+    ) -> None:
+        self.name, self.user, self.steps = name, fun, steps
+        self.timed, self.z = takes_step(fun, len(example)), np.concatenate(example)
+        ends = np.cumsum([0, *map(len, example)]).tolist()
+        self.parts = [slice(a, b) for a, b in pairwise(ends)]
+        self.scale = np.abs(self.z) if scale is None else scale
+        with np.errstate(all="ignore"):
+            self._first_call(size)
+            self.slow = self._record()  # why it takes finite differences; None if it does not
+            if self.slow:
+                self.use_differences(self.slow)
 
-    def joined(z: Array) -> Array:
-        return tidy(*(z[a:b] for a, b in zip([0, *ends], ends, strict=False)))
+    def own(self, z: Array, k: int = 0) -> Array:
+        """The user's function itself. It gets copies, since it may change its arguments."""
+        return as_vector(self._call(z, k))
 
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Output seems independent")
+    def _call(self, z: Array, k: int) -> Any:
+        z = z if isbox(z) else z.copy()
+        arguments = [z[part] for part in self.parts] if len(self.parts) > 1 else [z]
+        return self.user(*arguments, k) if self.timed else self.user(*arguments)
+
+    def _first_call(self, size: int | None) -> None:
         try:
-            value = np.array(fun(*(a.copy() for a in example)), dtype=float)
+            result = self._call(self.z, self.steps[0])
+            self.first = as_vector(result)
         except Exception as error:
-            shapes = " and ".join(str(a.shape) for a in example)
-            raise ValueError(f"{name} fails on shapes {shapes}: {error}. {HOW_TO_WRITE}") from error
-        if value.size != size or (size > 1 and value.ndim != 1):
-            wanted = f"shape ({size},)" if size > 1 else "one number"
-            raise ValueError(f"{name} returns shape {value.shape}, but must return {wanted}")
+            shapes = " and ".join(str(self.z[part].shape) for part in self.parts)
+            raise ValueError(
+                f"{self.name} fails on shapes {shapes}: {error!r}. Each argument is a vector, so"
+                " one control is u[0]. For several controls, give the task controls=m"
+            ) from error
+        self.size = len(self.first)
+        if result is None or self.size != (size or self.size):
+            wanted = "one number" if size == 1 else f"shape ({size or 'entries'},)"
+            got = "None" if result is None else f"shape {self.first.shape}"
+            raise ValueError(f"{self.name} returns {got}, but must return {wanted}")
+        single = getattr(result, "dtype", None) == np.float32
+        self.precision = float(np.finfo(np.float32 if single else float).eps)
+
+    def _record(self) -> str | None:
+        """Record the function, or say why that does not work."""
+        if self.timed:
+            return "it takes the step k"
+        points, k = self.z * PROBES, self.steps[0]
+        steps = 1e-5 * self.z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
         try:
-            linearize = with_jacobian(joined, np.concatenate(example))
-            _compare_with_differences(joined, linearize, np.concatenate(example))
+            self._adopt(self.own)
+            values, jacobians = self._jacobians(points)
+            own = [[self.own(z, k) for z in points + side * steps] for side in (-1, 1)]
         except Exception as error:
-            cause = error.__cause__ or error
-            raise ValueError(f"autograd cannot follow {name}: {cause}. {HOW_TO_WRITE}") from error
-    return tidy, linearize
+            return str(error.__cause__ or error).rstrip(".") or repr(error)
+        behind, ahead = np.array(own)
+        change = np.einsum("pij,pj->pi", jacobians, steps)
+        size = np.einsum("pij,pj->pi", np.abs(jacobians), np.abs(steps))
+        error = np.abs(ahead - values - change) + np.abs(behind - values + change)
+        wrong = error > 1e-2 * size + 1e-9 * np.abs(values) + 1e-15
+        return "its recording differs from it" if wrong.any(axis=1).all() else None
+
+    def use_differences(self, why: str) -> None:
+        self.slow = why
+        for _ in range(self.steps.stop + 1):
+            self._require_repeatable(self.z, self.steps[0], self.first)
+        self._adopt(self._differences)
+
+    @cached_property
+    def _differences(self) -> Function:
+        def own(z: Array, *k: Array) -> Array:
+            return self.own(z, int(k[0][0]) if k else 0)
+
+        return opaque(own, self.size, self.scale, self.precision)
+
+    def _adopt(self, fun: Function) -> None:
+        """`self.fun` is what autograd can follow. Its derivatives are recorded when first used."""
+        self.fun, self._example = fun, (self.z, *self._context(self.z, self.steps[0]))
+        self._values = batched(fun, *self._example)
+        for name in ("_jacobians", "_hessians", "_curvature"):
+            vars(self).pop(name, None)
+
+    def _context(self, z: Array, k: int) -> tuple[Array, ...]:
+        """What `self.fun` needs besides z."""
+        if not self.timed:
+            return ()
+        return (
+            np.array([k], float) if z.ndim == 1 else k + np.arange(len(z), dtype=float)[:, None],
+        )
+
+    @cached_property
+    def _jacobians(self) -> Function:
+        return with_jacobian(self.fun, *self._example)
+
+    @cached_property
+    def _hessians(self) -> Function:
+        return hessian(lambda *args: self.fun(*args)[0], *self._example)
+
+    @cached_property
+    def _curvature(self) -> Function:
+        z, *context = self._example
+        return hessian(lambda z, w, *more: w @ self.fun(z, *more), z, np.ones(self.size), *context)
+
+    def values(self, z: Array, k: int = 0) -> Array:
+        return self._values(z, *self._context(z, k))
+
+    def jacobians(self, z: Array, k: int = 0) -> Array:
+        """(rows, size, len(z))."""
+        return self._finite("jacobians", z, k, self._jacobians(z, *self._context(z, k)))[1]
+
+    def hessians(self, z: Array, k: int = 0) -> tuple[Array, Array]:
+        """The gradients and the Hessians of a function that returns one number."""
+        return self._finite("hessians", z, k, self._hessians(z, *self._context(z, k)))
+
+    def curvature(self, z: Array, weights: Array, k: int = 0) -> Array:
+        """The Hessians of weights' fun, with a row of weights for each z; 0 where undefined."""
+        H = self._curvature(z, weights, *self._context(z, k))[1]
+        return np.nan_to_num(H, posinf=0, neginf=0)
+
+    def _finite(
+        self, kind: str, z: Array, k: int, pair: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
+        """Autograd's slope of norm(u)**2 at 0 is NaN. Such rows take finite differences."""
+        if np.isfinite(pair[0].sum() + pair[1].sum()):
+            return pair
+        a, b = np.array(pair[0]), np.array(pair[1])
+        for i in np.flatnonzero(~np.isfinite(a.sum(axis=1) + b.sum(axis=(1, 2)))):
+            step = [np.array([k + i], float)] if self.timed else []
+            fun = self._differences
+            if np.isfinite(fun(z[i], *step)).all():
+                of = fun if kind == "jacobians" else grad(lambda *args, f=fun: f(*args)[0])
+                a[i], b[i] = of(z[i], *step), jacobian(of)(z[i], *step)
+            if not np.isfinite(a[i].sum() + b[i].sum()):
+                raise FloatingPointError(f"{self.name} is not finite at {z[i]}")
+        return a, b
+
+    def confirm(self, z: Array, own: Array, k: int = 0) -> bool:
+        """Whether the recording gives the values `own` that the function gave for the rows z."""
+        recorded = own if self.slow else self.values(z, k)
+        size = np.abs(np.nan_to_num(own, posinf=0, neginf=0)).max(axis=0)
+        same = np.isclose(recorded, own, 1e-6, 1e-9 * size + 1e-12, equal_nan=True).all(axis=1)
+        self._require_repeatable(self.z, self.steps[0], self.first)
+        if not same.all():
+            i = int(same.argmin())
+            self._require_repeatable(z[i], k + i, own[i])
+            self.use_differences(f"its recording differs from it at {z[i]}")
+        return bool(same.all())
+
+    def _require_repeatable(self, z: Array, k: int, before: Array) -> None:
+        if not np.allclose(self.own(z, k), before, 1e3 * self.precision, 1e-12, equal_nan=True):
+            raise ValueError(
+                f"{self.name} gives different results for the same arguments. A planner calls it in"
+                " any order, so it cannot count its calls, keep a state or draw random numbers. For"
+                " what changes with time, add a last argument k, which gets the step"
+            )
 
 
-def _compare_with_differences(fun: Function, linearize: Function, z: Array) -> None:
-    """Two points must both disagree: one may sit on a kink by chance."""
-    points = z * np.array([[1.013], [0.979]])
-    steps = 1e-5 * z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
-    values, jacobians = linearize(points)
-    wrong = 0
-    for point, step, value, jacobian in zip(points, steps, values, jacobians, strict=True):
-        error = np.abs((fun(point + step) - fun(point - step)) / 2 - jacobian @ step)
-        allowed = 1e-3 * np.abs(jacobian) @ np.abs(step) + 1e-11 * np.abs(value) + 1e-15
-        wrong += bool(np.any(error > allowed))
-    if wrong == 2:
-        raise ValueError(f"its derivative disagrees with finite differences near {z}")
+def warn_if_slow(functions: Iterable[Checked]) -> None:
+    if slow := [f"{fun.name} ({fun.slow})" for fun in functions if fun.slow]:
+        warnings.warn(
+            f"Using finite differences, since autograd cannot follow {' and '.join(slow)}. That"
+            f" works, but is slower. To make it fast, {HOW_TO_WRITE}.",
+            stacklevel=4,  # the call of the planner, or of mbrl
+        )
 
 
 def hessian(fun: Function, *example: Array) -> Function:
     """Return a function of rows that gives the gradients and Hessians in the first argument."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Output seems independent")  # a linear function
-        return with_jacobian(grad(fun), *example)
+    return with_jacobian(grad(fun), *example)

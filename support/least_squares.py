@@ -13,6 +13,7 @@ from ocrl.support import Array, Function
 from ocrl.support.batching import batched, with_jacobian
 
 CHUNK = 250_000  # entries of the Jacobian held at a time: bounds memory, and fits the cache
+ACCURATE = 1e-4  # a standardized error that needs no more training
 
 
 def adapt(damping: Any, improved: Any) -> Any:
@@ -83,3 +84,23 @@ class LeastSquares:
                 if slow == 3:
                     break
         return weights
+
+
+def minimise(
+    error: Function, weights: Array, data: Sequence[Array], variance: Function, unit: Any = 1.0
+) -> Array:
+    """Fit a model's weights to rows of data, given its standardized error(weights, *sample).
+
+    The weights decay as under a Bayesian prior with variance(weights) that takes the remaining
+    error for the noise. So clean data are fitted closely, noisy data are not, and neither needs a
+    setting. Each entry of the error is counted in its `unit`.
+    """
+    example = [rows[0] for rows in data]
+    count = len(data[0]) * len(error(weights, *example))
+    enough = (ACCURATE / np.max(unit)) ** 2
+
+    def decay(weights: Array, loss: float) -> Array:
+        return (loss + enough) / count / variance(weights)
+
+    trainer = LeastSquares(lambda *args: error(*args) / unit, weights, *example)
+    return trainer.train(weights, data, 40, decay, 1e-2, enough)

@@ -1,5 +1,6 @@
 """Small problems with known answers, shared by the tests."""
 
+import json
 from dataclasses import dataclass, replace
 
 import autograd.numpy as anp
@@ -93,3 +94,8 @@ def simulate(f, plan, x, steps, sense=lambda x: x):
     for k in range(steps):
         states.append(f(states[-1], plan(k, sense(states[-1]))))
     return np.array(states)
+
+
+def command(*words, out):
+    code = ocrl.main([*map(str, words), "--out", str(out)])
+    return code, json.loads((out / "summary.json").read_text()) if code < 2 else None

@@ -4,6 +4,8 @@ import autograd.numpy as anp
 import numpy as np
 import pytest
 from autograd import grad, jacobian
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ocrl.support.batching import batched, with_jacobian
 
@@ -40,3 +42,32 @@ def test_replay(name, rows):
     assert np.allclose(replay(x), expected) and np.allclose(values, expected)
     assert np.allclose([replay(row) for row in x], expected)
     assert np.allclose(jacobians, [jacobian(fun)(row) for row in x])
+
+
+UNARY = [anp.sin, anp.tanh, anp.abs, anp.cumsum, anp.negative, lambda a: M @ a, lambda a: a[::-1]]
+UNARY += [lambda a: a[0] + 0 * a, lambda a: anp.array([a[2], 1.5, a[0] * a[0]]), lambda a: a**2]
+UNARY += [lambda a: anp.concatenate([a[1:], anp.array([anp.sum(a)])]), lambda a: 1.0 * a + 0.0]
+BINARY = [anp.add, anp.subtract, anp.multiply, anp.maximum, lambda a, b: a / (2 + anp.cos(b))]
+BINARY += [lambda a, b: anp.where(a > 0.1, a, b), lambda a, b: (a @ b) * b, anp.cross]
+earlier = st.integers(0, 99)
+steps = st.tuples(st.sampled_from(BINARY), st.sampled_from(UNARY), earlier, earlier)
+
+
+@settings(max_examples=60)
+@given(st.lists(steps, min_size=1, max_size=6), st.integers(1, 5))
+def test_any_program_replays_as_plain_autograd_runs_it(program, rows):
+    def fun(x):
+        values = [x]
+        for binary, unary, i, j in program:
+            values.append(anp.tanh(binary(unary(values[i % len(values)]), values[j % len(values)])))
+        return values[-1] + values[len(values) // 2]
+
+    def first(x):
+        return fun(x)[0]
+
+    example, x = np.array([0.3, -0.7, 1.1]), np.random.default_rng(rows).normal(size=(rows, 3))
+    values, jacobians = with_jacobian(fun, example)(x)
+    assert np.allclose(values, [fun(row) for row in x])
+    assert np.allclose(batched(fun, example)(x[0]), values[0])
+    assert np.allclose(jacobians, [jacobian(fun)(row) for row in x])
+    assert np.allclose(with_jacobian(grad(first), example)(x)[1][0], jacobian(grad(first))(x[0]))

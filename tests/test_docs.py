@@ -4,7 +4,6 @@ import functools
 import importlib
 import re
 import shlex
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ import ocrl
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODULES = {path.stem for path in ROOT.glob("*.py")}
+MODULES = {path.stem for path in ROOT.glob("*.py")} | {"support", "extensions", "commands"}
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -34,14 +33,25 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
                 assert ocrl.main(shlex.split(words, comments=True)) == 0
 
 
+def exists(dotted):
+    """A name such as `support.task.Task.cost`, counted from the root of the package."""
+    *parts, name = dotted.split(".")
+    depth = max(i for i in range(len(parts) + 1) if is_module(parts[:i]))
+    module = importlib.import_module(".".join(["ocrl", *parts[:depth]]))
+    owner = functools.reduce(getattr, parts[depth:], module)
+    return hasattr(owner, name) or name in owner.__annotations__ or is_module([*parts, name])
+
+
+def is_module(parts):
+    return ROOT.joinpath(*parts).is_dir() or ROOT.joinpath(*parts).with_suffix(".py").exists()
+
+
 @pages
 def test_names_and_links_exist(page):
     text = page.read_text()
     for module, path in re.findall(r"`(\w+)\.([\w.]+)`", text):
-        if module in MODULES and path not in ("py", "npz", "png", "csv", "md", "gif"):
-            *owners, name = path.split(".")
-            owner = functools.reduce(getattr, owners, importlib.import_module(module))
-            assert hasattr(owner, name) or name in owner.__annotations__, f"{module}.{path}"
+        if module in MODULES and path not in ("py", "npz", "png", "csv", "md", "gif", "json"):
+            assert exists(f"{module}.{path}".removeprefix("ocrl.")), f"{module}.{path}"
     for target in re.findall(r"\]\(([^)#:]+)[^):]*\)", text):
         assert (page.parent / target).exists(), target
 
@@ -52,6 +62,15 @@ def test_each_guide_covers_every_equation(guide, last):
     assert set(map(int, re.findall(r"\((\d+)\)", " ".join(firsts)))) == set(range(1, last + 1))
 
 
-def test_the_package_has_every_module():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert set(settings["tool"]["setuptools"]["py-modules"]) == MODULES
+def test_the_root_is_the_two_papers_and_imports_run_one_way():
+    papers = {"dynamics", "ilqr", "deep_oc", "plots"}
+    assert {path.stem for path in ROOT.glob("*.py")} == {"ocrl", *papers}
+    for files, allowed in [
+        (ROOT.glob("support/*.py"), {"support"}),
+        ([ROOT / f"{name}.py" for name in papers], {"support", *papers}),
+        (ROOT.glob("extensions/*.py"), {"support", "extensions", *papers}),
+    ]:
+        for path in files:
+            assert set(re.findall(r"(?:from|import) ocrl\.(\w+)", path.read_text())) <= allowed, (
+                path
+            )

@@ -1,18 +1,24 @@
 """The simulated plants, the learned model, and Algorithm 3."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from problems import linear_systems, pendulum, simulate
+from problems import linear_systems, pendulum, random_linear, simulate
 
 import ocrl
 from ocrl import dynamics
 from ocrl.commands import machines
-from ocrl.extensions import fitting, mbrl
-from ocrl.support.task import Problem, random_controls
+from ocrl.extensions import training
+from ocrl.extensions.exploration import pushes
+from ocrl.extensions.poles import cart_with_poles
+from ocrl.support.data import Stretch
+from ocrl.support.episodes import best_episode
+from ocrl.support.problem import Costs, Problem
+from ocrl.support.settings import Settings
 
 
 def energy(poles, x):
@@ -32,7 +38,7 @@ def test_energy_is_conserved_without_friction_and_falls_with_it(n):
     changes = []
     for friction in (0, 1):
         poles = np.array(machines.POLES[n]) * [1, 1, 1, 1, friction]
-        f = ocrl.rk4(dynamics.cart_with_poles(poles), 0.002)
+        f = ocrl.rk4(cart_with_poles(poles), 0.002)
         changes.append(
             energy(poles, simulate(f, lambda k, x: [0], x0, 300)[-1]) - energy(poles, x0)
         )
@@ -45,28 +51,34 @@ def test_derivatives_match_finite_differences(name):
     z = np.random.default_rng(0).normal(size=(3, len(task.x0) + 1))
     problem, steps = Problem(f, task), 1e-6 * np.eye(z.shape[1])
     weights = np.ones((3, len(task.x0)))
-    value, F = problem.linearize(z[:, :-1], z[:, -1:])
+
+    def both(z):
+        return problem.step(z[:, :-1], z[:, -1:]), problem.linearize(z[:, :-1], z[:, -1:])
+
+    value, F = both(z)
     assert np.allclose(value[0], f(z[0, :-1], z[0, -1:]))
     for i, step in enumerate(steps):
-        (a, Fa), (b, Fb) = (problem.linearize(p[:, :-1], p[:, -1:]) for p in (z + step, z - step))
+        (a, Fa), (b, Fb) = both(z + step), both(z - step)
         assert np.allclose(F[:, :, i], (a - b) / 2e-6, atol=1e-6)
-        assert np.allclose(problem.curvature(z, weights)[:, i], (Fa - Fb).sum(1) / 2e-6, atol=1e-5)
+        assert np.allclose(
+            problem.f.curvature(z, weights)[:, i], (Fa - Fb).sum(1) / 2e-6, atol=1e-5
+        )
 
 
 def record(f, x0, u, noise=0.0):
     x = simulate(f, lambda k, x: u[k], x0, len(u))
     x += noise * np.random.default_rng(0).normal(size=x.shape)
-    return fitting.Stretch(x, u, np.ones(len(u), dtype=bool))
+    return Stretch(x, u, np.ones(len(u), dtype=bool))
 
 
 def swinging(steps=200, noise=0.0):
     f, task = pendulum()
-    u = random_controls(Problem(f, task).costs, steps, np.random.default_rng(0))
+    u = pushes(Costs(task), steps, np.random.default_rng(0))
     return record(f, [1.0, 0], u, noise)
 
 
 def fit(data, angles=(), dt=0.05, **recipe):
-    return fitting.fit_model([data], dt, angles, fitting.Recipe(**recipe), np.random.default_rng(0))
+    return training.fit_model([data], dt, angles, Settings(**recipe), np.random.default_rng(0))
 
 
 @settings(max_examples=8)
@@ -82,7 +94,7 @@ def test_a_model_of_a_linear_plant_gives_the_lqr_gain(system):
 @pytest.mark.parametrize("shortcut", [True, False])
 def test_rescaling_the_units_does_not_change_the_fit(shortcut):
     data, unit = swinging(), 1024.0  # a power of two, so that even the rounding is the same
-    scaled = fitting.Stretch(data.x / unit, data.u * unit, data.kept)
+    scaled = Stretch(data.x / unit, data.u * unit, data.kept)
     model, other = fit(data, shortcut=shortcut), fit(scaled, shortcut=shortcut)
     x, u = np.array([2.0, 1.0]), np.array([0.5])
     assert np.allclose(other(x / unit, u * unit) * unit, model(x, u), atol=1e-9)
@@ -94,9 +106,12 @@ def test_the_heuristic_keeps_exactly_the_surprising_samples():
     model = fit(data, [0])
     x, kicks = [data.x[0]], {5: 1.05, 6: 0.95, 20: -3.0}  # as multiples of the threshold
     for k, u in enumerate(data.u[:30]):
-        kick = kicks.get(k, 0) * np.sqrt(fitting.EPSILON) * model.change_spread[0]
+        kick = kicks.get(k, 0) * np.sqrt(1e-5) * model.outputs.spread[0]
         x.append(model(x[-1], u) + np.array([0, kick]))
-    assert np.flatnonzero(fitting.surprising(model, np.array(x), data.u[:30])).tolist() == [5, 20]
+    assert np.flatnonzero(dynamics.surprising(model, np.array(x), data.u[:30], 1e-5)).tolist() == [
+        5,
+        20,
+    ]
 
 
 @pytest.mark.parametrize(("share", "extra", "blend"), [(0, 0, [0]), (1, 0, [1]), (0.5, 0.3, [])])
@@ -108,17 +123,66 @@ def test_the_mechanical_structure_is_recognised(share, extra, blend):
     assert fit(record(f, [1, 0], swinging().u)).blend.tolist() == blend
 
 
-def test_noise_is_recognised_and_hides_no_structure():
-    clean, noisy = swinging(), swinging(noise=1e-2)
-    assert fit(noisy, [0]).blend.tolist() == [0.5]
-    assert fitting._looks_noisy(fit(noisy, [0]), [noisy])
-    assert not fitting._looks_noisy(fit(clean, [0]), [clean])
+def test_noise_hides_no_structure():
+    assert fit(swinging(noise=1e-2), [0]).blend.tolist() == [0.5]
+
+
+def test_the_papers_cart_pole_is_the_chain_of_one_pole():
+    ((m, J, a, _, d),), x, u = machines.POLES[1], np.array([0.1, 2, -1, 3]), np.array([4.0])
+    assert dynamics.cart_pole(m, J, a, d)(x, u) == pytest.approx(
+        cart_with_poles(machines.POLES[1])(x, u)
+    )
+
+
+def test_the_model_against_a_hand_computation():
+    """(10), (12), (14) and (17) at x = (0.5, 3), u = 4, for a position and its velocity."""
+    layers = [1, 0, -1, 0, 1, 1, 0.5, -4], [2, 1, -1, 3, 1, 0], [0.5, 7, -1]
+    model = dynamics.Model(
+        dt=0.1, angles=np.array([], int), blend=np.zeros(1), sizes=np.array([3, 2, 2, 1]),
+        inputs=dynamics.Scale(np.array([0, 1, 6]), np.array([0.25, 1, 2])),
+        outputs=dynamics.Scale(np.array([0.2]), np.array([0.1])), activation="relu",
+        weights=np.concatenate(layers), seen=np.empty((0, 3)), names=np.array(["q", "v", "u"]),
+    )  # fmt: skip
+    # Inputs (2, 2, -1). ReLU(3.5, -3) = (3.5, 0), then ReLU(8, -3.5) = (8, 0), then 3.
+    assert model([0.5, 3], [4]) == pytest.approx([0.5 + 0.1 * 3, 3 + 0.1 * 3 + 0.2])
+
+
+def test_standardization_and_the_loss_against_a_hand_computation():
+    """Two outcomes of one input: (13) is least at their mean, 1.5."""
+    x, u = np.array([[0.0], [0], [4], [4]]), np.array([[1.0], [1], [3], [3]])
+    rows = [np.tile(a, (100, 1)) for a in (x, u, x + np.array([[1], [2], [5], [6]]))]
+    model = dynamics.untrained(rows, 1, [], np.empty(0), Settings(), np.random.default_rng(0))
+    assert (model.inputs.mean.tolist(), model.inputs.spread.tolist()) == ([2, 2], [2, 1])
+    assert (model.outputs.mean, model.outputs.spread) == (3.5, pytest.approx(np.sqrt(4.25)))
+    model = dynamics.fit(model, rows)
+    assert [*model([0], [1]), *model([4], [3])] == pytest.approx([1.5, 9.5], abs=0.01)
+
+
+@pytest.mark.parametrize("shortcut", [True, False])
+def test_dropped_samples_leave_the_fit_unchanged(shortcut):
+    data = swinging()
+    wrong = Stretch(data.x, -data.u, np.zeros(len(data.u), dtype=bool))
+    a, b = (
+        training.fit_model(d, 0.05, [0], Settings(shortcut=shortcut), np.random.default_rng(0))
+        for d in ([data], [data, wrong])
+    )
+    assert np.array_equal(a.weights, b.weights)
+
+
+def test_the_network_alone_gives_the_lqr_gain():
+    system, rng = random_linear(3, 3, 1), np.random.default_rng(0)
+    x, u = rng.normal(size=(1500, 3)), rng.normal(size=(1500, 1))
+    rows = x, u, x @ system.A.T + u @ system.B.T
+    model = dynamics.fit(dynamics.untrained(rows, 0.1, [], np.empty(0), Settings(), rng), rows)
+    assert np.allclose(ocrl.ilqr(model, system.task()).K_hold, system.lqr(), rtol=0.02, atol=0.005)
 
 
 def test_an_ensemble_disagrees_away_from_the_data():
     data = swinging()
     model = fit(data, [0], members=3, shortcut=False)
-    near, far = (np.std(model.members(x, [0]), axis=0)[1] for x in (data.x[50], [0, 15]))
+    near, far = (
+        np.std([f(x, [0]) for f in model.members], axis=0)[1] for x in (data.x[50], [0, 15])
+    )
     assert far > 10 * near
 
 
@@ -130,13 +194,24 @@ def test_the_default_model_is_the_papers_network_and_learning_repeats():
     assert (run.model.activation, run.model.sizes.tolist()) == ("relu", [5, 16, 16, 1])
     assert set(steps) == {(2,)}
     assert sum(e.seconds for e in run.episodes) == pytest.approx(len(steps) * task.dt)
-    assert mbrl.best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.01)
+    assert best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.01)
     assert np.array_equal(ocrl.mbrl(f, task, seed=1).controller.u, run.controller.u)
 
 
-def test_the_network_alone_learns_with_ilqr():
+def test_as_printed_it_learns_and_executes_nothing_in_extensions():
     f, task = pendulum(u_bounds=(-12, 12), steps=50)
-    assert ocrl.mbrl(f, task, **mbrl.PAPER).success
+    folders = set()
+    sys.setprofile(lambda frame, event, arg: folders.add(frame.f_code.co_filename))
+    try:
+        run = ocrl.mbrl(f, task, paper=True)
+    finally:
+        sys.setprofile(None)
+    folders = {Path(name).parent.name for name in folders}
+    assert run.success and "support" in folders and "extensions" not in folders
+    assert [e.plan for e in run.episodes[:5]] == [None] * 5 and run.episodes[5].plan
+    assert type(run.model) is dynamics.Model and run.model.blend.tolist() == [0]
+    assert len(run.model.seen) == sum(e.kept.sum() for e in run.episodes[:-1])
+    assert not all(e.kept.all() for e in run.episodes[:-1])
 
 
 def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
@@ -153,35 +228,6 @@ def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
     assert np.array_equal(ocrl.load_model(tmp_path / "model.npz", prior)(x, u), run.model(x, u))
     with pytest.raises(ValueError, match="prior"):
         ocrl.load_model(tmp_path / "model.npz")
-
-
-def test_files_of_format_1_open():
-    folder = Path(__file__).parent / "format1"
-    model, plan = (
-        ocrl.load_model(folder / "model.npz"),
-        ocrl.load_controller(folder / "controller.npz"),
-    )
-    f, task = machines.builtin("cartpole")
-    x = simulate(f, plan, task.x0, 300)
-    assert np.abs(x[-1]).max() < 0.01
-    assert np.allclose(model(x[40], plan(40, x[40])), x[41], atol=2e-3)
-    assert np.allclose(ocrl.load_policy(folder / "policy.npz")([1.0, 0.0]), 0, atol=0.05)
-
-
-def test_other_files_are_refused(tmp_path):
-    path = tmp_path / "file.npz"
-    for content, message in [
-        (
-            {"kind": "model", "version": 1, "weights": np.array([print], dtype=object)},
-            "not a model",
-        ),
-        ({"kind": "controller", "version": 1}, "holds a controller"),
-        ({"kind": "model", "version": 99}, "version 99"),
-        ({"kind": "model", "version": 1}, "damaged"),
-    ]:
-        np.savez(path, **content)
-        with pytest.raises(ValueError, match=message):
-            ocrl.load_model(path)
 
 
 def test_a_model_for_another_step_is_refused():

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from problems import linear_systems, pendulum, simulate
 from systems import SYSTEMS
 
-import ilqr
 import ocrl
 from ocrl.commands import machines
-from ocrl.support.task import Problem
+from ocrl.ilqr import riccati_step, tracking_gains
+from ocrl.support.problem import Problem
 
 both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
 
@@ -30,7 +30,7 @@ def test_one_step_of_ilqr_is_the_riccati_recursion(system):
 def test_gains_are_riccatis_and_tend_to_the_dares(system):
     problem = Problem(system.f, system.task(400))
     x, u = np.zeros((401, len(system.A))), np.zeros((400, system.B.shape[1]))
-    K = ilqr.tracking_gains(problem, x, u)
+    K = tracking_gains(problem, x, u)
     assert np.allclose(K, system.riccati(400)[0], atol=1e-7)
     assert np.allclose(K[0], system.lqr(), atol=1e-5)
 
@@ -73,6 +73,31 @@ def test_built_in_tasks_reach_the_known_optimum(planner, name, best):
     plan = planner(f, task)
     assert plan.converged and task.inside(plan.x)
     assert plan.cost == pytest.approx(best, rel=5e-5)
+
+
+def test_the_cost_never_rises_from_one_iteration_to_the_next():
+    f, task = pendulum(steps=60, u_bounds=(-8, 8))
+    guess = np.random.default_rng(0).uniform(-8, 8, 60)
+    costs = [ocrl.ilqr(f, task, guess, iterations=j).cost for j in range(14)]
+    assert np.all(np.diff(costs) <= 1e-9) and costs[-1] < 0.5 * costs[0]
+
+
+def test_regularisation_shortens_a_step_that_no_line_search_could():
+    """Where the cost is almost straight, Newton's step is millions of times too long."""
+    task = ocrl.Task(
+        x0=30, goal=0, dt=1, steps=1, cost=lambda x, u: 0 * u[0], controls=1,
+        final_cost=lambda x: anp.sqrt(0.1 + x[0] ** 2),
+    )  # fmt: skip
+    assert ocrl.ilqr(lambda x, u: x + u, task, [0]).x[-1] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_saturated_control_gets_no_gain():
+    F, C, room = np.ones((1, 3)), np.eye(3), np.array([[-0.1, -9], [0.1, 9]])
+    k, K, *_ = riccati_step(F, np.zeros(3), C, np.array([5.0]), np.eye(1), room)
+    assert k == pytest.approx([-0.1, -2.45]) and K[:, 0] == pytest.approx([0, -0.5])
+    plan = ocrl.ilqr(*pendulum())
+    saturated = np.abs(plan.u[:, 0]) > 3.5 - 1e-9
+    assert saturated.sum() > 10 and plan.K[~saturated].all()
 
 
 def test_triple_reaches_a_known_minimum_or_a_lower_one():

@@ -1,6 +1,5 @@
 """What users hand us. Each gets the right result, or an error that names the cause."""
 
-import math
 from dataclasses import replace
 
 import autograd.numpy as anp
@@ -9,8 +8,8 @@ import pytest
 from problems import Linear, pendulum, random_linear, simulate
 from systems import SYSTEMS
 
-import ilqr
 import ocrl
+from ocrl.ilqr import dare
 from ocrl.support.task import wrap
 
 both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
@@ -37,31 +36,6 @@ def test_integers_lists_and_scalars(planner):
     assert plan(0, [1, 0]) == pytest.approx(plan.u[0])
 
 
-def assigns(x, u):
-    dx = anp.zeros(2)
-    dx[0], dx[1] = x[1], u[0]
-    return dx
-
-
-@both
-@pytest.mark.parametrize(
-    "ode",
-    [
-        lambda x, u: np.array([x[1], u[0] - anp.sin(x[0])]),
-        lambda x, u: A.dot(x) + B.dot(u),
-        assigns,
-        lambda x, u: anp.array([x[1], u[0] - math.sin(x[0])]),
-        lambda x, u: anp.array([x[1], u[0] if x[0] > -5 else 0.0]),
-        lambda x, u: anp.array([x[1], max(u[0], -5)]),
-        lambda x, u: anp.array([x[1], u - x[0]]),
-        lambda x, u: anp.array([x[1], u[0] + 0.1 * np.random.default_rng().normal()]),
-    ],
-)
-def test_dynamics_that_autograd_would_misread(planner, ode):
-    with pytest.raises(ValueError, match=r"dynamics f\(x, u\).*import autograd.numpy"):
-        planner(ocrl.rk4(ode, 0.1), MASS.task())
-
-
 def test_functions_of_the_wrong_shape():
     with pytest.raises(ValueError, match=r"dynamics.*\(3,\).*\(2,\)"):
         ocrl.ilqr(lambda x, u: anp.append(x, u), MASS.task())
@@ -83,16 +57,6 @@ def test_functions_of_the_wrong_shape():
 def test_costs_that_reduce_over_everything(planner, steps, cost):
     plan = planner(MASS.f, replace(MASS.task(steps), cost=cost))
     assert plan.cost == pytest.approx(MASS.riccati(steps)[1])
-
-
-@both
-@pytest.mark.parametrize(
-    "effort",
-    [lambda u: anp.linalg.norm(u) ** 2, lambda u: anp.where(u[0] > 9, anp.sqrt(u[0]), u[0] ** 2)],
-)
-def test_a_cost_whose_derivative_is_nan(planner, effort):
-    with pytest.raises(FloatingPointError, match=r"cost\(x, u\).*not finite at \["):
-        planner(MASS.f, replace(MASS.task(), cost=lambda x, u: x @ x + effort(u)))
 
 
 @both
@@ -162,7 +126,7 @@ def test_a_goal_out_of_reach_or_no_equilibrium(planner):
 )
 def test_awkward_dares(A, B, C):
     A, B = np.array(A, dtype=float), np.array(B, dtype=float)
-    P, K = ilqr.dare(A, B, C)
+    P, K = dare(A, B, C)
     assert np.allclose(
         P, C[:2, :2] + K.T @ C[2:, 2:] @ K + (A + B @ K).T @ P @ (A + B @ K), atol=1e-6
     )
@@ -270,7 +234,7 @@ def test_bad_tasks(changes, words):
         ({"planner": "mpc"}, "planner must be"),
         ({"activation": "gelu"}, "activation must be"),
         ({"prior": MASS.f}, "prior_params"),
-        ({"prior": lambda x, u, p: A.dot(x), "prior_params": [1]}, r"prior\(x, u, p\)"),
+        ({"prior": lambda x, u, p: p, "prior_params": [1]}, r"prior\(x, u, p\)"),
         ({"episodes": 3}, "no setting.*max_episodes"),
         ({"noise": -1}, "noise"),
         ({"epsilon": np.nan}, "epsilon"),

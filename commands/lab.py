@@ -1,0 +1,112 @@
+"""The commands `fit` and `plan`: Algorithm 3 through files, for a real rig."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ocrl.commands.results import Result
+from ocrl.extensions import identify, logs, rig
+from ocrl.extensions.model_files import load_model
+
+
+def fit_options(add: Callable[..., Any]) -> None:
+    add("files", type=Path, nargs="+", help="CSV files")
+    add("--positions", nargs="+", required=True, metavar="COLUMN")
+    add("--controls", nargs="+", required=True, metavar="COLUMN")
+    add("--velocities", nargs="+", default=[], metavar="COLUMN", help="derived if left out")
+    add("--angles", nargs="+", default=[], metavar="COLUMN", help="the positions that are angles")
+    add("--time", default="time", metavar="COLUMN", help="in seconds (%(default)s)")
+    add("--dt", type=float, help="the model's step (0.02 s, or the slowest file's if longer)")
+    add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="judge the model on these")
+
+
+def fit(args: argparse.Namespace, folder: Path) -> Result:
+    known = [name.strip().casefold() for name in args.positions]
+    if strays := [name for name in args.angles if name.strip().casefold() not in known]:
+        raise ValueError(f"--angles names {strays}, which are not among --positions")
+    print(f"fit: reading {len(args.files) + len(args.test)} file(s)", flush=True)
+    columns = {key: getattr(args, key) for key in ("positions", "velocities", "controls", "time")}
+    train, test = (
+        [logs.read_recording(f, **columns) for f in fs] for fs in (args.files, args.test)
+    )
+    if any(test.samefile(file) for test in args.test for file in args.files):
+        raise ValueError("a --test file is also among the files to fit; it must be held out")
+    angles = [known.index(name.strip().casefold()) for name in args.angles]
+    fit = identify.fit(train, angles=angles, dt=args.dt, test=test, seed=args.seed, say=print)
+    velocities = args.velocities or [f"d({name})/dt" for name in args.positions]
+    names = np.array([*args.positions, *velocities, *args.controls])
+    fit = replace(fit, model=replace(fit.model, names=names))
+    fit.model.save(folder / "model.npz")
+    print(identify.table(fit))
+    errors = {name: error.tolist() for name, error in fit.errors.items()}
+    summary = {"dt": fit.model.dt, "ahead_s": fit.ahead.round(9).tolist(), "rms_error": errors}
+
+    def figures() -> Iterator[tuple[str, Any]]:
+        yield "prediction", _prediction(fit)
+
+    return Result({"success": fit.good, **summary}, fit.verdict, figures, args.files + args.test)
+
+
+def _prediction(fit: identify.Fit) -> Any:
+    """Predicted against recorded motion, and the error by horizon, on held-out data."""
+    from ocrl.plots import BLUE, GREEN, GREY, ORANGE, new_figure
+
+    p, dt = fit.recorded.shape[1], fit.model.dt
+    figure, axes = new_figure(p, 2, (13, 1.5 + 3 * p), squeeze=False, width_ratios=[2, 1])
+    for i, (left, right) in enumerate(axes):
+        left.plot(dt * np.arange(len(fit.recorded)), fit.recorded[:, i], color=BLUE, lw=2.5)
+        for start, positions in fit.predicted:
+            time = dt * (start + np.arange(len(positions)))
+            left.plot(time, positions[:, i], "--o", color=ORANGE, ms=3, markevery=[0])
+        margin = 0.25 * np.ptp(fit.recorded[:, i]) + 1e-9
+        left.set_ylim(fit.recorded[:, i].min() - margin, fit.recorded[:, i].max() + margin)
+        left.set_ylabel(fit.model.names[i], parse_math=False)
+        for (name, error), colour in zip(fit.errors.items(), (ORANGE, GREEN, GREY), strict=True):
+            right.loglog(fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=name)
+        right.set_ylabel("RMS error")
+    axes[0, 0].legend(["recorded", "predicted from each dot"])
+    axes[0, 1].legend()
+    axes[-1, 0].set_xlabel("time (s)")
+    axes[-1, 1].set_xlabel("time ahead (s)")
+    figure.suptitle("The model on data that it was not trained on")
+    return figure
+
+
+def plan_options(add: Callable[..., Any]) -> None:
+    add("model", type=Path, help="a model.npz")
+    for end in ("--start", "--goal"):
+        add(end, type=float, nargs="+", required=True, help="positions at rest, or the whole state")
+    add("--duration", type=float, required=True, help="seconds")
+    add("--u-max", type=float, nargs="+", required=True, help="of all controls, or of each")
+
+
+def plan(args: argparse.Namespace, folder: Path) -> Result:
+    model = load_model(args.model)
+    names = model.names.tolist()
+    print(f"plan: {args.duration:g} s on the model of {', '.join(names)}", flush=True)
+    plan = rig.plan_transition(model, args.start, args.goal, args.duration, args.u_max)
+    logs.write_controller(folder / "controller.csv", plan, names)
+    plan.save(folder / "controller.npz")
+    far = rig.uncovered(model, plan)
+
+    def figures() -> Iterator[tuple[str, Any]]:
+        from ocrl import plots
+
+        figure = plots.transition(plan, None, plots.as_text(names))
+        for ax in figure.axes:
+            for start, end in far:
+                ax.axvspan(start, end, color=plots.RED, alpha=0.15, lw=0)
+        figure.suptitle("The plan" + (" (red: far from all recorded data)" if far else ""))
+        yield "plan", figure
+
+    verdict = "reaches the goal on the model" if plan.converged else f"falls short ({plan.reason})"
+    verdict += f" ({plan.reason})" if plan.converged and plan.reason != "converged" else ""
+    times = ", ".join(f"{start:g}-{end:g} s" for start, end in far)
+    cover = f"leaves the region that the data cover at {times}" if far else "stays near the data"
+    summary = {"reason": plan.reason, "cost": plan.cost, "outside_data_s": far}
+    sentence = f"The plan {verdict}, and {cover}."
+    return Result({"success": plan.converged, **summary}, sentence, figures, [args.model])

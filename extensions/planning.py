@@ -1,0 +1,116 @@
+"""What `ocrl.ilqr` and `ocrl.collocation` wrap around a planner: guesses, restarts, a verdict."""
+
+from typing import Any
+
+import numpy as np
+
+from ocrl.extensions import collocation as interior_point
+from ocrl.extensions.exploration import pushes
+from ocrl.extensions.verdict import judge, on_the_real_thing
+from ocrl.ilqr import Plan, first_rollout
+from ocrl.ilqr import ilqr as algorithm_2
+from ocrl.support import Array, Function
+from ocrl.support.arguments import positive, whole
+from ocrl.support.functions import warn_if_slow
+from ocrl.support.problem import Problem
+from ocrl.support.task import Task
+
+SHAKE = 0.3  # a restart moves the guess this share of the way to random pushes
+RUNAWAY = 100  # times the cost of staying at the start
+
+
+def ilqr(
+    f: Function, task: Task, guess: Any = None, *, iterations: int = 500, tolerance: float = 1e-7
+) -> Plan:
+    """Plan `task` on the dynamics f(x, u) -> next state, by Algorithm 2 of Pritzkoleit et al.
+
+    guess: controls (N, m), a pair (states, controls) or an earlier plan; `u_goal` by default.
+    tolerance: stop when a step promises less than this share of the cost.
+    iLQR does not steer around `x_bounds`, but reports a plan that leaves them.
+    """
+    return _plan(steadied_ilqr, f, task, guess, iterations, tolerance)
+
+
+def collocation(
+    f: Function, task: Task, guess: Any = None, *, iterations: int = 300, tolerance: float = 1e-7
+) -> Plan:
+    """Plan `task` on the dynamics f(x, u) -> next state, within `u_bounds` and `x_bounds`.
+
+    guess: a pair (states, controls) or an earlier plan. States default to a straight line from
+        the start to the goal, controls to `u_goal`; controls (N, m) may also be given alone.
+    tolerance: stop when a step promises less than this share of the cost.
+    """
+    return _plan(interior_point.collocation, f, task, guess, iterations, tolerance)
+
+
+def _plan(
+    planner: Function, f: Function, task: Task, guess: Any, iterations: int, tolerance: float
+) -> Plan:
+    limits = whole("iterations", iterations, 0), positive("tolerance", tolerance)
+    with np.errstate(all="ignore"):
+        problem = Problem(f, task)
+        slow = [fun for fun in problem.functions if fun.slow]
+        warn_if_slow(slow)
+
+        def attempt(problem: Problem, x: Array | None, u: Array) -> Plan:
+            real = None
+            while real is None:  # a recording that proves wrong gives way to finite differences
+                real = on_the_real_thing(problem, planner(problem, x, u, *limits))
+            return judge(problem, real)
+
+        plan = with_restarts(attempt, problem, guess, limits[0])
+        warn_if_slow(fun for fun in problem.functions if fun not in slow)
+    return plan
+
+
+def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: int) -> Plan:
+    """Plan from the guess. The default guess is shaken if it may have met a saddle.
+
+    Symmetry makes those: a parked car gains nothing by steering or by driving alone, and a path
+    through the middle of an obstacle is pushed to neither side.
+    """
+    task, rng = problem.task, np.random.default_rng(0)
+    x, u = read_guess(task, guess)
+    plans = [plan := attempt(problem, x, u)]
+    sound = plan.converged and problem.costs.is_convex(plan.x, plan.u)
+    for x in [np.tile(task.x0, (len(u) + 1, 1)), None] if guess is None else []:
+        if sound or plan.iterations == iterations:
+            break
+        random = pushes(problem.costs, len(u), rng).clip(*task.u_bounds)
+        plans.append(plan := attempt(problem, x, u + SHAKE * (random - u)))
+        sound = plan.converged
+    return min(plans, key=lambda plan: (not plan.converged, plan.cost))
+
+
+def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
+    """The states (N + 1, n), if the guess has any, and the controls (N, m) within their bounds."""
+    N, n, m = task.steps, len(task.x0), task.controls
+    x, u = None, np.tile(task.u_goal, (N, 1)) if guess is None else guess
+    if isinstance(guess, Plan):
+        x, u = guess.x, guess.u
+    elif isinstance(guess, tuple) and len(guess) == 2 and np.ndim(guess[0]) == 2:
+        x, u = np.array(guess[0], dtype=float), guess[1]
+    u = np.array(u, dtype=float)
+    u = np.full((N, m), u) if u.ndim == 0 else u[:, None] if u.ndim == m == 1 else u
+    for name, given, shape in (("controls", u, (N, m)), ("states", x, (N + 1, n))):
+        if given is not None and given.shape != shape:
+            raise ValueError(f"the guess has {name} of shape {given.shape}; the task needs {shape}")
+        if given is not None and not np.isfinite(given).all():
+            raise ValueError(f"the guess has {name} that are not finite")
+    return x, u.clip(*task.u_bounds)
+
+
+def steadied_ilqr(problem: Problem, x: Array | None, u: Array, *limits: Any) -> Plan:
+    """Algorithm 2. Where the controls alone would let the plant run away, it starts with feedback."""
+    task, costs = problem.task, problem.costs
+    still, there = (np.tile(a, (len(u) + 1, 1)) for a in (task.x0, task.goal))
+    tried = [(costs.total(*first_rollout(problem, x, u)), x)]
+    if not tried[0][0] <= RUNAWAY * max(abs(costs.total(still, u)), costs.scale):
+        tried += [(costs.total(*first_rollout(problem, x, u)), x) for x in (still, there)]
+    cost, x = min(tried, key=lambda pair: pair[0])
+    if cost == np.inf:
+        raise FloatingPointError(
+            "the dynamics f(x, u) or the cost are not finite along the first guess, even with"
+            " feedback. f must return the next state: for dx/dt, pass ocrl.rk4(ode, dt)"
+        )
+    return algorithm_2(problem, x, u, *limits)

@@ -1,0 +1,191 @@
+"""Pritzkoleit et al. (3) and (4) as a planner needs them: along trajectories, with derivatives.
+
+A trajectory is x (N + 1, n) and u (N, m). A row of z joins the state and the control of one step.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ocrl.support import Array, Function
+from ocrl.support.functions import Checked, as_vector
+from ocrl.support.task import Assumed, Task, wrap
+
+RESTING = 0.02  # an equilibrium moves by less than this share of a trajectory's largest step
+
+
+def generic_point(task: Task) -> tuple[Array, Array]:
+    """A state and a control of the task's own scale, with no zeros or symmetry to hide a fault."""
+    rng = np.random.default_rng(0)
+    x = task.x0 + rng.uniform(0.2, 0.4, len(task.x0)) * (task.goal - task.x0)
+    x, u = (a + rng.uniform(0.01, 0.03, len(a)) * np.where(a, a, 1.0) for a in (x, task.u_rest))
+    return x, u
+
+
+def usual_size(task: Task) -> Array:
+    """Of each entry of z, as far as the task tells; otherwise 1."""
+    bounds = np.nan_to_num(np.abs(task.u_bounds), posinf=0).min(axis=0)
+    size = np.abs([np.append(task.x0, task.u_rest), np.append(task.goal, bounds)]).max(axis=0)
+    return np.where(size > 0, size, 1.0)
+
+
+def of_a_step(name: str, fun: Function, size: int | None, task: Task) -> Checked:
+    return Checked(name, fun, size, generic_point(task), usual_size(task), range(task.steps))
+
+
+def of_the_end(name: str, fun: Function, size: int | None, task: Task) -> Checked:
+    x, N = generic_point(task)[0], task.steps
+    return Checked(name, fun, size, (x,), usual_size(task)[: len(x)], range(N, N + 1))
+
+
+class Costs:
+    """A task's costs c_k and c_N."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.stage = of_a_step("cost(x, u)", task.cost, 1, task)
+        self.final = of_the_end("final_cost(x)", task.final_cost, 1, task)
+
+    def total(self, x: Array, u: Array) -> float:
+        """J of (3); infinite for a trajectory that has blown up."""
+        J = self.stage.values(np.hstack([x[:-1], u])).sum() + self.final.values(x[-1], len(u))[0]
+        return float(J) if np.isfinite(J) and np.isfinite(x).all() else np.inf
+
+    def expand(self, x: Array, u: Array) -> tuple[Array, Array, Array, Array]:
+        """(21): the gradients c (N, n + m) and Hessians C of each stage, then those of c_N."""
+        c, C = self.stage.hessians(np.hstack([x[:-1], u]))
+        c_N, C_N = self.final.hessians(x[-1:], self.task.steps)
+        return c, _convex(C), c_N[0], _convex(C_N)[0]
+
+    def is_convex(self, x: Array, u: Array) -> bool:
+        """Whether `expand` had no negative curvature to drop along this trajectory."""
+        C = self.stage.hessians(np.hstack([x[:-1], u]))[1]
+        return bool(np.allclose(C, _convex(C), atol=1e-6 * np.abs(C).max()))
+
+    def of_resting(self, x: Array) -> float:
+        """What one step at rest in the state x costs, with its share of c_N."""
+        N, z = self.task.steps, np.append(x, self.task.u_rest)
+        return float(self.stage.values(z, N - 1)[0] + self.final.values(x, N)[0] / N)
+
+    def excess(self, x: Array) -> float:
+        """What resting in x costs a step, beyond resting at the goal."""
+        return abs(self.of_resting(x) - self.of_resting(self.task.goal))
+
+    @cached_property
+    def scale(self) -> float:
+        """The size of J: what staying at the start would cost."""
+        return self.task.steps * self.excess(self.task.x0) or 1.0
+
+
+def _convex(C: Array) -> Array:
+    """Drop negative curvature from each Hessian, so that every step leads downhill."""
+    distinct = C[:1] if np.all(C[0] == C) else C  # a quadratic cost has one Hessian
+    if np.all(2 * np.einsum("kii->ki", distinct) >= np.abs(distinct).sum(axis=2)):
+        return C  # diagonally dominant, as most are
+    size = np.sqrt(np.abs(np.einsum("kii->ki", distinct)))
+    size = np.where(size > 0, size, 1.0)
+    scale = size[:, :, None] * size[:, None, :]  # so that the units do not matter
+    values, vectors = np.linalg.eigh(distinct / scale)
+    negative = (vectors * np.minimum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
+    return np.broadcast_to(distinct - negative * scale, C.shape)
+
+
+class Problem:
+    """(4): a task together with its dynamics `f`, checked and ready for a planner."""
+
+    def __init__(self, f: Function, task: Task, costs: Costs | None = None) -> None:
+        task.check_step(f)
+        self.f = of_a_step("the dynamics f(x, u)", f, len(task.x0), task)
+        self.task, self.costs = task, costs or Costs(task)
+        refuse_an_ode(f, generic_point(task)[0], self.f.first)
+        if isinstance(task.controls, Assumed):
+            self._refuse_other_counts_of_controls()
+
+    @property
+    def functions(self) -> list[Checked]:
+        return [self.f, self.costs.stage, self.costs.final]
+
+    def step(self, x: Array, u: Array, k: int = 0) -> Array:
+        """(1) at step k, or for rows of x and u from there on."""
+        return self.f.values(np.concatenate([x, u], axis=-1), k)
+
+    def linearize(self, x: Array, u: Array, k: int = 0) -> Array:
+        """(19): F = [A B] (N, n, n + m) at the rows of x and u."""
+        return np.ascontiguousarray(self.f.jacobians(np.hstack([x, u]), k))
+
+    def about_the_goal(self, u_e: Array) -> tuple[Array, Array, Array, Array]:
+        """A, B and the Hessians of c_k and c_N there, as they are at the end of the horizon."""
+        goal, N = self.task.goal[None], self.task.steps
+        A, B = np.hsplit(self.linearize(goal, u_e[None], N - 1)[0], [goal.size])
+        C = self.costs.stage.hessians(np.hstack([goal, u_e[None]]), N - 1)[1]
+        return A, B, _convex(C)[0], _convex(self.costs.final.hessians(goal, N)[1])[0]
+
+    def drift(self, u: Array, scale: Array) -> Array:
+        """How far the goal moves in one step under u, in units of `scale`: 0 in (5)."""
+        task = self.task
+        return wrap(self.step(task.goal, u, task.steps - 1) - task.goal, task.angles) / scale
+
+    def least_drift(self, scale: Array) -> Array:
+        """The control that comes nearest to (5), by Newton's method from `u_goal`."""
+        task, u = self.task, self.task.u_rest
+        for _ in range(5):
+            B = self.linearize(task.goal[None], u[None], task.steps - 1)[0, :, len(scale) :]
+            drift = self.drift(u, scale)
+            new = (u - np.linalg.lstsq(B / scale[:, None], drift)[0]).clip(*task.u_bounds)
+            if not np.linalg.norm(self.drift(new, scale)) < np.linalg.norm(drift):
+                break
+            u = new
+        return u
+
+    def holding_control(self, x: Array) -> Array:
+        """u_e of (5) after the trajectory x: `u_goal`, unless another control holds far better."""
+        given, scale = self.task.u_rest, pace(x)
+        wrong = np.linalg.norm(self.drift(given, scale))
+        if not wrong > 1e-6:
+            return given
+        best = self.least_drift(scale)
+        return best if np.linalg.norm(self.drift(best, scale)) < RESTING * wrong else given
+
+    def _refuse_other_counts_of_controls(self) -> None:
+        """NumPy broadcasts one control to where several were meant."""
+        x, u = generic_point(self.task)
+        cost_sees_u = self._uses_each_control(self.costs.stage, x, u)
+        for m in range(2, len(x) + 1):
+            if self._uses_each_control(self.f, x, np.repeat(u, m)) and (
+                not cost_sees_u or self._uses_each_control(self.costs.stage, x, np.repeat(u, m))
+            ):
+                raise ValueError(
+                    f"the dynamics and the cost work with 1 control and with {m}: say which is"
+                    f" meant, with controls=1 or controls={m} in the task"
+                )
+
+    @staticmethod
+    def _uses_each_control(fun: Checked, x: Array, u: Array) -> bool:
+        def value(u: Array) -> Array:
+            return as_vector(fun.user(x.copy(), u.copy(), *([0] if fun.timed else [])))
+
+        try:
+            here = value(u)
+            changes = (np.any(value(u + step) != here) for step in np.diag(u)[::-1])
+            return len(here) == fun.size and all(changes)
+        except Exception:  # it does not take that many
+            return False
+
+
+def pace(x: Array) -> Array:
+    """Each state's largest step along a trajectory, as a scale that suits any units."""
+    return np.abs(np.diff(x, axis=0)).max(axis=0) + 1e-7 * np.abs(x[0]) + 1e-10
+
+
+def refuse_an_ode(f: Function, x: Array, result: Array) -> None:
+    """dx/dt gives itself away by repeating the velocities where the positions should be."""
+    n = x.shape[-1]
+    if hasattr(f, "dt") or n % 2:
+        return
+    for positions, velocities in (np.s_[: n // 2], np.s_[n // 2 :]), (np.s_[::2], np.s_[1::2]):
+        if x[..., velocities].any() and np.array_equal(result[..., positions], x[..., velocities]):
+            raise ValueError(
+                "f(x, u) returns the velocities in place of the positions, so it looks like dx/dt."
+                " It must return the next state: pass ocrl.rk4(f, dt). If it does step the state,"
+                " mark it with f.dt = dt"
+            )

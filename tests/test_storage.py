@@ -1,0 +1,78 @@
+"""What an earlier release stored opens whole, and what is damaged or foreign is refused."""
+
+from pathlib import Path
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from problems import simulate
+
+import ocrl
+from ocrl.commands import machines
+
+FORMAT_1 = Path(__file__).parent / "format1"
+VALUES = dict(np.load(FORMAT_1 / "values.npz"))  # rows (x, u, next state), as format 1 gave them
+CONSTANTS = {"cart_prior": 0.29389923429553, "prior_ensemble": 0.31847301953194}
+CONSTANTS["own_prior"] = 0.96146575683789
+
+
+def own(x, u, p):
+    return x + 0.05 * anp.array([x[1], p[0] * u[0] + p[1] * anp.sin(x[0]) + p[2]])
+
+
+@pytest.mark.parametrize("form", VALUES)
+def test_a_model_of_format_1_gives_the_same_values_and_survives_saving(form, tmp_path):
+    old, stored = ocrl.load_model(FORMAT_1 / f"{form}.npz", own), np.load(FORMAT_1 / f"{form}.npz")
+    old.save(tmp_path / "model.npz")
+    for model in old, ocrl.load_model(tmp_path / "model.npz", own):
+        n = VALUES[form].shape[1] - len(model.names)
+        x, u, expected = np.hsplit(VALUES[form], [n, -n])
+        np.testing.assert_allclose(list(map(model, x, u)), expected, rtol=1e-11, atol=1e-13)
+        for name in ("dt", "names", "seen"):
+            assert np.array_equal(getattr(model, name), stored[name])
+        if form in CONSTANTS:
+            assert model.fitted_params[0] == pytest.approx(CONSTANTS[form], rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "load"), [("model", ocrl.load_model), ("controller", ocrl.load_controller)]
+)
+def test_a_damaged_file_gets_a_plain_error(name, load, tmp_path):
+    whole, path = (FORMAT_1 / f"{name}.npz").read_bytes(), tmp_path / "damaged.npz"
+    arrays = dict(np.load(FORMAT_1 / f"{name}.npz"))
+    for content in b"", whole[: len(whole) // 2], whole[:900] + bytes(4000) + whole[4900:]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            load(path)
+    np.savez(path, **arrays | {"K" if name == "controller" else "weights": np.ones((1, 3))})
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
+def test_files_of_format_1_open():
+    folder = FORMAT_1
+    model, plan = (
+        ocrl.load_model(folder / "model.npz"),
+        ocrl.load_controller(folder / "controller.npz"),
+    )
+    f, task = machines.builtin("cartpole")
+    x = simulate(f, plan, task.x0, 300)
+    assert np.abs(x[-1]).max() < 0.01
+    assert np.allclose(model(x[40], plan(40, x[40])), x[41], atol=2e-3)
+    assert np.allclose(ocrl.load_policy(folder / "policy.npz")([1.0, 0.0]), 0, atol=0.05)
+
+
+def test_other_files_are_refused(tmp_path):
+    path = tmp_path / "file.npz"
+    for content, message in [
+        (
+            {"kind": "model", "version": 1, "weights": np.array([print], dtype=object)},
+            "not a model",
+        ),
+        ({"kind": "controller", "version": 1}, "holds a controller"),
+        ({"kind": "model", "version": 99}, "version 99"),
+        ({"kind": "model", "version": 1}, "damaged"),
+    ]:
+        np.savez(path, **content)
+        with pytest.raises(ValueError, match=message):
+            ocrl.load_model(path)
