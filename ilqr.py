@@ -99,6 +99,8 @@ def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance
                 mu, longest = adapt(mu, improved=True), max(i - 1, 0)
                 break
         else:
+            if expected <= np.sqrt(tolerance) * abs(J) and mu < 1 and longest == 0:
+                return hand_over(problem, x, u, j)  # at a kink, `expected` never falls to zero
             mu, longest = max(adapt(mu, improved=False), LEAST_MU), 0
             if mu > MOST_MU:
                 return hand_over(problem, x, u, j, "no step lowers the cost (a kink?)")

@@ -80,8 +80,8 @@ def learn(
         model = fit(data)  # 1) train on (13)
         law = plan(model, law, data)  # 2) solve (7), from the last law
         episode = apply(law, model, data)  # 3) apply (18) to the plant
-        kept = surprising(model, episode.x, episode.u, epsilon)  # (15)
-        data.append(replace(episode, kept=kept, model=model))  # 4) add it to D
+        kept = surprising(model, episode.x, episode.u, epsilon)  # 4) add what (15) keeps to D
+        data.append(replace(episode, kept=kept, model=model))
         yield data[-1]
 
 

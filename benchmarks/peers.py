@@ -6,8 +6,11 @@ import casadi as ca
 import crocoddyl
 import numpy as np
 
+from ocrl import dynamics
+from ocrl.commands import machines
 from ocrl.commands.machines import CARTS, POLES
-from ocrl.dynamics import G
+from ocrl.dynamics import G, cart_pole
+from ocrl.extensions import poles
 
 
 def weights(name):
@@ -19,22 +22,22 @@ def weights(name):
 
 
 def casadi_ode(name, x, u):
+    """Our own scalar equations, evaluated on CasADi's symbols."""
     if name == "pendulum":
-        return ca.vertcat(x[1], u + G * ca.sin(x[0]) - 0.02 * x[1])
-    n = CARTS[name][0]
-    m, J, a, length, d = np.array(POLES[n]).T
-    beyond = m[::-1].cumsum()[::-1] - m
-    h = m * a + length * beyond
-    c = np.triu(np.outer(length, h), 1)
-    c = c + c.T + np.diag(J + m * a**2 + length**2 * beyond)
-    th, dth = x[1 : n + 1], x[n + 2 :]
-    between = ca.repmat(th, 1, n) - ca.repmat(th.T, n, 1)
-    tau = ca.vertcat(d * ca.diff(ca.vertcat(0, dth)), 0)
-    torque = h * (G * ca.sin(th) + u * ca.cos(th)) + ca.diff(tau) - (c * ca.sin(between)) @ dth**2
-    return ca.vertcat(x[n + 1 :], u, ca.solve(c * ca.cos(between), torque))
+        ode, home = machines.pendulum, machines
+    elif name == "cartpole":
+        ((m, J, a, _, d),) = POLES[1]
+        ode, home = cart_pole(m, J, a, d), dynamics
+    else:
+        ode, home = poles.cart_with_poles(POLES[CARTS[name][0]]), poles
+    numpy, home.np = home.np, ca
+    try:
+        return ca.vertcat(*ode(ca.vertsplit(x), [u]))
+    finally:
+        home.np = numpy
 
 
-def casadi_plan(name, task, guess, solver):
+def casadi_plan(name, task, guess, solver, jit=False):
     """Multiple shooting. Returns the cost (inf on failure), set-up seconds and solve seconds."""
     start = time.process_time()
     n, N, dt = len(task.x0), task.steps, task.dt
@@ -52,6 +55,8 @@ def casadi_plan(name, task, guess, solver):
     cost = ca.sum2(stage.map(N)(X[:, :-1], U)) + ca.dot(w, (X[:, -1] - task.goal) ** 2)
     gaps = ca.vec(X[:, 1:] - step.map(N)(X[:, :-1], U))
     options = {"print_time": False, solver: {"print_level": 0, "max_iter": 1000}}
+    if jit:
+        options |= {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O1"]}}
     if solver == "ipopt":
         options["ipopt"]["sb"] = "yes"
     else:

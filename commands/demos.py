@@ -107,12 +107,13 @@ def _trial(plant: Function, task: Task, plan: Plan | None, sense: Function) -> E
 
 def _score(task: Task, run: Run, trial: Episode | None, optimum: float) -> dict[str, Any]:
     whole = trial is not None and len(trial.u) >= task.steps
-    held = trial is not None and trial.success
+    reached = bool(trial and whole and task.at_goal(trial.x[: task.steps + 1]))
+    held = bool(trial and reached and trial.success)
     clock = np.cumsum([e.seconds for e in run.episodes]).round(9).tolist()
     successes = [(t, e.cost) for t, e in zip(clock, run.episodes, strict=True) if e.success]
     return {
         "success": held and run.success and not run.interrupted,
-        "reached_goal": bool(trial and whole and task.at_goal(trial.x[: task.steps + 1])),
+        "reached_goal": reached,
         "held_goal": held,
         "reason": run.reason,
         "cost": trial.cost if trial and whole else None,

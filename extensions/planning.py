@@ -1,5 +1,6 @@
 """What `ocrl.ilqr` and `ocrl.collocation` wrap around a planner: guesses, restarts, a verdict."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,9 @@ def _plan(
             return judge(problem, real)
 
         plan = with_restarts(attempt, problem, guess, limits[0])
+        if (bounds := saturation(problem, plan)) is not None:
+            problem.task = replace(task, u_bounds=bounds)
+            plan = min(attempt(problem, plan.x, plan.u.clip(*bounds)), plan, key=_rank)
         warn_if_slow(fun for fun in problem.functions if fun not in slow)
     return plan
 
@@ -79,7 +83,35 @@ def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: i
         random = pushes(problem.costs, len(u), rng).clip(*task.u_bounds)
         plans.append(plan := attempt(problem, x, u + SHAKE * (random - u)))
         sound = plan.converged
-    return min(plans, key=lambda plan: (not plan.converged, plan.cost))
+    return min(plans, key=_rank)
+
+
+def _rank(plan: Plan) -> tuple[bool, float]:
+    return not plan.converged, plan.cost
+
+
+def saturation(problem: Problem, plan: Plan) -> Array | None:
+    """Bounds on the controls, if the plan goes where the dynamics clip them.
+
+    There a control has no slope to follow, which stalls any planner. A bound does not.
+    """
+    bounds, rest = np.array(problem.task.u_bounds), problem.task.u_rest
+    for side, steps in enumerate([plan.u.argmin(axis=0), plan.u.argmax(axis=0)]):
+        for i, k in enumerate(steps.tolist()):
+
+            def acts(value: float, i: int = i, k: int = k) -> bool:
+                u = np.where(np.arange(len(rest)) == i, value, plan.u[k])
+                return bool(np.any(problem.f.own(np.append(plan.x[k], u), k) != plan.x[k + 1]))
+
+            inside, outside = rest[i], plan.u[k, i]
+            further = np.clip(outside + 0.01 * (outside - inside), *bounds[:, i])
+            further = further if further != outside else outside - 0.01 * (outside - inside)
+            if (outside > inside) == side and not acts(further) and acts(inside):
+                for _ in range(40):
+                    middle = (inside + outside) / 2
+                    inside, outside = (middle, outside) if acts(middle) else (inside, middle)
+                bounds[side, i] = inside - 1e-5 * (inside - rest[i])  # clear of the kink
+    return None if np.array_equal(bounds, problem.task.u_bounds) else bounds
 
 
 def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
@@ -109,6 +141,7 @@ def steadied_ilqr(problem: Problem, x: Array | None, u: Array, *limits: Any) -> 
         tried += [(costs.total(*first_rollout(problem, x, u)), x) for x in (still, there)]
     cost, x = min(tried, key=lambda pair: pair[0])
     if cost == np.inf:
+        problem.linearize(still[:1], u[:1]), costs.expand(still, u)  # these name the function
         raise FloatingPointError(
             "the dynamics f(x, u) or the cost are not finite along the first guess, even with"
             " feedback. f must return the next state: for dx/dt, pass ocrl.rk4(ode, dt)"

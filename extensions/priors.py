@@ -26,7 +26,8 @@ class FrictionAware(Model):
     slips: Array  # (rows, n): picks and scales those rates
 
     def features(self, x: Array, u: Array) -> Array:
-        return np.concatenate([super().features(x, u), np.tanh(self.slips @ x)])
+        features = super().features(x, u)
+        return np.concatenate([features, np.tanh(self.slips @ x)]) if len(self.slips) else features
 
 
 @storable

@@ -46,6 +46,8 @@ def batched(fun: Function, *example: Array) -> Function:
     def run(*args: Array) -> Any:
         depth = max([a.ndim - rank for a, rank in zip(args, ranks, strict=True)])
         many = depth > 0
+        if many and not args[0].size and not isinstance(result, tuple):
+            return np.empty((0, *anp.shape(result)))
         if many not in replays:
             replays[many] = _program(inputs, outputs, many)
         if not many:

@@ -14,6 +14,8 @@ from ocrl.support.problem import Costs, generic_point, refuse_an_ode
 from ocrl.support.task import Task, wrap
 
 WORTHWHILE = 0.01  # the share of the cost that another episode must promise to save
+LOST = 10  # times the tolerance: too far from the goal for (36) to bring the plant there
+LEAST_HOLD = 100  # steps; a slow instability needs time to show
 PATIENCE = 3  # episodes that may bring nothing
 
 
@@ -25,7 +27,7 @@ class Episode:
     u: Array  # (T, m)
     seconds: float  # of interaction, a step that gave no usable state included
     cost: float  # J of (3); one that was cut short is charged as if it had stayed where it ended
-    success: bool  # it was at the goal at step N, and at every step after that
+    success: bool  # it was not cut short, and ended at the goal
     ending: str | None  # why it was cut short
     kept: Array  # (T,): which steps (15) added to the data
     task: Task = field(repr=False)
@@ -36,6 +38,10 @@ class Episode:
 
     def __repr__(self) -> str:
         return f"<Episode of {self.seconds:.4g} s, cost {self.cost:.6g}: {self.outcome}>"
+
+    @property
+    def near_the_goal(self) -> bool:
+        return not self.ending and self.task.at_goal(self.x, LOST)
 
     @property
     def outcome(self) -> str:
@@ -86,7 +92,7 @@ class Plant:
             np.vstack([x[: N + 1], np.tile(x[-1], (missing, 1))]),
             np.vstack([u[:N], np.tile(task.u_rest, (missing, 1))]),
         )
-        success = not (missing or ending) and bool(np.all(task.away(x[N:]) <= task.allowed(x)))
+        success = not (missing or ending) and task.at_goal(x)
         kept = np.ones(len(u), dtype=bool)
         return Episode(x, u, taken * task.dt, cost, success, ending, kept, task, fault)
 
@@ -105,18 +111,22 @@ class Plant:
         return replace(self.run(plan, stop=stop), plan=plan)
 
     def hold(self, plan: Any) -> Episode:
-        """Follow the plan, and then see whether (36) keeps the goal for as long again."""
-        task = self.task
+        """Follow the plan, and then see whether (36) keeps the goal for N steps in a row."""
+        task, N = self.task, self.task.steps
+        wanted, streak, allowed = max(N, LEAST_HOLD), 0, np.full(len(task.x0), np.inf)
 
         def stop(k: int, x: list[Array]) -> str | None:
-            if k == task.steps:
-                allowed[:] = task.allowed(np.array(x))
-            lost = "missed the goal" if k == task.steps else "reached the goal but did not hold it"
-            return lost if np.any(task.away(x[-1]) > allowed) else None
+            nonlocal streak, allowed
+            allowed = task.allowed(np.array(x)) if k == N else allowed
+            away = task.away(x[-1])
+            streak = streak + 1 if k > N and np.all(away <= allowed) else 0
+            lost = np.any(away > LOST * allowed) or k - streak > N + 2 * wanted
+            return "held" if streak == wanted else "did not hold the goal" if lost else None
 
-        allowed = np.full(len(task.x0), np.inf)
-        episode = self.run(plan, 2 * task.steps, stop)
-        return replace(episode, plan=plan, held=episode.success)
+        episode = self.run(plan, N + 3 * wanted + 1, stop)
+        held = streak == wanted
+        ending = None if held else episode.ending
+        return replace(episode, plan=plan, success=held, held=held, ending=ending)
 
 
 def checked_plant(step: Function, task: Task, noise: Any, rng: np.random.Generator) -> Plant:
@@ -186,12 +196,18 @@ def confirming(plant: Plant, apply: Function, limit: int) -> Function:
         tried = [i for i, e in enumerate(data) if e.held is not None]
         since = data[tried[-1] + 1 :] if tried else data
         best, last_chance = best_episode(since), spent(data) > limit - 2
-        if best is None or not best.success:
+        if best is None or not best.near_the_goal:
             return plant.hold(new) if last_chance else apply(new, model, data)
         margin = WORTHWHILE * abs(best.cost)
-        first = next(i for i, e in enumerate(since) if e.success and e.cost <= best.cost + margin)
-        done = new.cost > best.cost - margin or len(since) - first >= PATIENCE
-        return plant.hold(best.plan) if done or last_chance else apply(new, model, data)
+        if best.success:
+            first = next(
+                i for i, e in enumerate(since) if e.success and e.cost <= best.cost + margin
+            )
+            done = new.cost > best.cost - margin or len(since) - first >= PATIENCE
+            return plant.hold(best.plan) if done or last_chance else apply(new, model, data)
+        # If the cost is content to end short of the goal, (36) may still do the rest.
+        done = abs(new.cost - best.cost) < margin and not plant.task.at_goal(new.x)
+        return plant.hold(new) if done or last_chance else apply(new, model, data)
 
     return step_3
 

@@ -109,9 +109,9 @@ class Task:
         """How near each entry must be to count as at the goal, in a run through the rows x."""
         return NEAR * self.away(x).max(axis=0) + 1e-7 if self.tolerance is None else self.tolerance
 
-    def at_goal(self, x: Array) -> bool:
-        """Whether the trajectory x ends at the goal."""
-        return bool(np.all(self.away(x[-1]) <= self.allowed(x)))
+    def at_goal(self, x: Array, slack: float = 1.0) -> bool:
+        """Whether the trajectory x ends at the goal, within `slack` times the tolerance."""
+        return bool(np.all(self.away(x[-1]) <= slack * self.allowed(x)))
 
     def check_step(self, f: Function) -> None:
         """Refuse dynamics from `rk4` or `load_model` that were made for another sample time."""
