@@ -91,16 +91,18 @@ def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance
         if expected <= max(tolerance * abs(J), negligible) and mu < 1:
             return hand_over(problem, x, u, j)
         # 3) Roll its law out, with a shorter feedforward until the cost falls.
+        before = J
         for i, alpha in enumerate(STEP_SIZES[longest:], longest):
             x_new, u_new = rollout(problem, x, u + alpha * k, K)
             J_new = problem.costs.total(x_new, u_new)
             if J - J_new > SUFFICIENT * alpha * expected:
-                x, u, J = x_new, u_new, J_new
-                mu, longest = adapt(mu, improved=True), max(i - 1, 0)
+                x, u, J, longest = x_new, u_new, J_new, max(i - 1, 0)
                 break
+        if before - J <= tolerance * abs(J) and expected <= np.sqrt(tolerance) * abs(J) and mu < 1:
+            return hand_over(problem, x, u, j + 1)  # at a kink, `expected` never falls to zero
+        if J < before:
+            mu = adapt(mu, improved=True)
         else:
-            if expected <= np.sqrt(tolerance) * abs(J) and mu < 1 and longest == 0:
-                return hand_over(problem, x, u, j)  # at a kink, `expected` never falls to zero
             mu, longest = max(adapt(mu, improved=False), LEAST_MU), 0
             if mu > MOST_MU:
                 return hand_over(problem, x, u, j, "no step lowers the cost (a kink?)")

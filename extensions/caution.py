@@ -13,6 +13,7 @@ from ocrl.support.functions import takes_step
 from ocrl.support.problem import Costs
 from ocrl.support.task import Task
 
+WALL = 0.15
 RISE, FALL, MOST = 0.04, 0.06, 0.16  # of the reserve, as shares of the way to each bound
 
 
@@ -37,7 +38,7 @@ def with_reserve(task: Task, episodes: list[Episode]) -> Task:
 def with_walls(task: Task, costs: Costs) -> Task:
     """iLQR knows no `x_bounds`, so the last fifth of the way to each bound gets a steep cost."""
     near = np.sort([task.x0, task.goal], axis=0)
-    room = np.nan_to_num(0.2 * (task.x_bounds - near), posinf=0, neginf=0)
+    room = np.nan_to_num(WALL * (task.x_bounds - near), posinf=0, neginf=0)
     walls, steepness = np.where(room, task.x_bounds - room, 0), 1 / np.where(room, room, np.inf)
     weight = 3 * costs.excess(task.x0)
 

@@ -1,6 +1,8 @@
 """How the learner spends steps on the plant, where the paper has white noise and whole episodes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from ocrl.extensions.shooting import shoot
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from ocrl.support.episodes import Episode, Plant, enough_samples, reach
 from ocrl.support.problem import Costs
 
 RUNAWAY = 30  # times the cost of the start: far beyond anything that the task needs
+SETTLE = False
+WEIGHT, CAP, LENGTH, AFTER = 0.3, 1.0, 0.4, 0.06
 ASTRAY = 0.25  # of a state's range: past this, the plan's gains mean nothing
 
 
@@ -30,25 +34,64 @@ def pushes(costs: Costs, steps: int, rng: Generator) -> Array:
 
 def push(plant: Plant, data: list[Episode], rng: Generator, careful: bool) -> Iterator[Episode]:
     """Episodes of random pushes, until the data have enough samples for a first model."""
-    costs, task = plant.costs, plant.task
-    wanted = enough_samples(task)
-    limit = RUNAWAY * costs.excess(task.x0) if careful else 0
+    wanted = enough_samples(plant.task)
+    while (missing := wanted - sum(len(e.u) for e in data)) > 0:
+        steps = min(max(missing, wanted // 4), plant.task.steps)
+        yield _try(plant, pushes(plant.costs, steps, rng), careful)
+
+
+def _try(plant: Plant, u: Array, careful: bool = True) -> Episode:
+    costs = plant.costs
+    limit = RUNAWAY * costs.excess(plant.task.x0) if careful else 0
 
     def stop(k: int, x: list[Array]) -> str | None:
         return "ran away" if 0 < limit < costs.excess(x[-1]) else None
 
-    while (missing := wanted - sum(len(e.u) for e in data)) > 0:
-        u = pushes(costs, min(max(missing, wanted // 4), task.steps), rng)
-        yield plant.run(lambda k, x, u=u: u[k], len(u), stop)
+    return plant.run(lambda k, x: u[k], len(u), stop)
 
 
-def follow_while_near(plant: Plant, plan: Any, model: Any) -> Episode:
-    """End the episode once the plant has left the plan, since later samples say little about it."""
+def seek_novelty(plant: Plant, model: Any, rng: Generator) -> Episode:
+    """Try the controls that, by the model, lead furthest from all the states in the data."""
+    task = plant.task
+
+    def embed(x: Array) -> Array:
+        others = np.delete(x, task.angles, axis=-1) / np.delete(spread, task.angles)
+        angles = x[..., task.angles]
+        return np.concatenate([WEIGHT * others, np.sin(angles), np.cos(angles)], axis=-1)
+
+    seen = model.seen[:: len(model.seen) // 400 + 1, : len(task.x0)]
+    spread = nonzero(deviation(seen))
+    known = embed(seen)
+
+    def familiarity(x: Array, u: Array) -> Array:
+        new = embed(x[:, :: x.shape[1] // 20 + 1])
+        squared = np.sum(new**2, axis=2) + np.min(np.sum(known**2, 1) - 2 * new @ known.T, axis=2)
+        return -np.sqrt(squared.clip(0, CAP**2)).sum(axis=1)
+
+    steps = max(round(LENGTH * task.steps), 2)
+    return _try(plant, shoot(model, plant.costs, steps, familiarity, rng))
+
+
+def follow_while_near(plant: Plant, plan: Any, model: Any, rng: Generator) -> Episode:
+    """Follow the plan until the plant has left it. A few pushes then show what went wrong."""
     spread = nonzero(deviation(model.seen))[: plan.x.shape[1]]
     limit = ASTRAY * np.maximum(np.ptp(plan.x, axis=0), 3 * spread)
+    more, left = pushes(plant.costs, round(AFTER * len(plan.u)) + 1, rng), None
+
+    allowed = plant.task.allowed(plan.x)
+    arrival = np.flatnonzero(np.append(True, np.any(plant.task.away(plan.x) > allowed, axis=1)))[-1]
+
+    def control(k: int, x: Array) -> Array:
+        return plan(k, x) if left is None else more[k - left]
 
     def stop(k: int, x: list[Array]) -> str | None:
-        far = k < len(plan.u) and np.any(np.abs(x[-1] - plan.x[k]) > limit)
-        return "left the plan" if far else None
+        nonlocal left
+        if left is None and k < len(plan.u) and np.any(np.abs(x[-1] - plan.x[k]) > limit):
+            left = k
+        window = max(len(plan.u) // 10, 1)
+        if SETTLE and left is None and arrival + window <= k < len(plan.u) and np.any(np.abs(np.mean(x[-window:] - plan.x[k + 1 - window : k + 1], axis=0)) > allowed):
+            left = k
+        over = left is not None and k >= min(left + len(more) - 1, len(plan.u))
+        return "left the plan" if over else None
 
-    return plant.follow(plan, stop)
+    return replace(plant.run(control, stop=stop), plan=plan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from ocrl.extensions.horizons import HORIZONS, ROUGHLY, extended, followed, shortened
 from typing import Any
 
 import autograd.numpy as anp
@@ -10,6 +11,7 @@ import numpy as np
 from ocrl.extensions import caution, exploration
 from ocrl.extensions.collocation import collocation
 from ocrl.extensions.planning import steadied_ilqr, with_restarts
+from ocrl.extensions.shooting import shoot
 from ocrl.extensions.training import fit_model
 from ocrl.ilqr import Plan, rollout
 from ocrl.support import Array, Function
@@ -20,7 +22,8 @@ from ocrl.support.problem import Costs, Problem, generic_point, refuse_an_ode, u
 from ocrl.support.settings import Settings
 
 PLANNERS: dict[str, Function] = {"collocation": collocation, "ilqr": steadied_ilqr}
-ITERATIONS, TOLERANCE = 80, 1e-4  # a learned model deserves no finer plan
+SMOOTH, SHOOT, DEBUG, HOPE, SHORT = True, True, False, 3, 0.4
+ITERATIONS, TOLERANCE, FINE = 25, 3e-3, 1e-3  # a learned model deserves no finer plan
 
 
 @dataclass(frozen=True)
@@ -51,18 +54,15 @@ class Learner:
         if settings.planner == "ilqr":
             task = caution.with_walls(task, costs)
         problem = Problem(model, task, costs if task.cost is costs.task.cost else None)
-
-        def attempt(problem: Problem, x: Array | None, u: Array) -> Plan:
-            plan = PLANNERS[settings.planner](problem, x, u, ITERATIONS, TOLERANCE)
-            x, u = rollout(problem, plan.x, plan.u, plan.K)
-            if np.isfinite(cost := costs.total(x, u)):
-                arrives = costs.task.inside(x) and costs.task.at_goal(x)
-                return replace(plan, x=x, u=u, cost=cost, converged=arrives)
-            return replace(plan, cost=cost, converged=False)
-
-        guesses = [last, None] if last and settings.afresh else [last]
-        plans = [with_restarts(attempt, problem, guess, ITERATIONS) for guess in guesses]
+        if settings.planner == "ilqr":
+            if SMOOTH:
+                problem.linearize = Problem(replace(model, activation="soft"), task, costs).linearize
+            plans = self._by_ilqr(problem, model, last)
+        else:
+            plans = self._by_collocation(problem, last)
+        if DEBUG: print([(p.iterations, round(p.cost,1), p.converged) for p in plans])
         plan = min(plans, key=lambda p: (not costs.task.inside(p.x), not p.converged, p.cost))
+        plan = replace(plan, cost=costs.total(plan.x, plan.u))
         return replace(
             plan,
             u_bounds=np.array(costs.task.u_bounds),
@@ -70,9 +70,49 @@ class Learner:
             K_hold=plan.K_hold if settings.hold else np.zeros_like(plan.K_hold),
         )
 
+    def _by_collocation(self, problem: Problem, last: Plan | None) -> list[Plan]:
+        def attempt(problem: Problem, x: Array | None, u: Array) -> Plan:
+            return followed(problem, collocation(problem, x, u, 80, 1e-4))
+
+        guesses = [last, None] if last and self.settings.afresh else [last]
+        return [with_restarts(attempt, problem, guess, 80) for guess in guesses]
+
+    def _by_ilqr(self, problem: Problem, model: Any, last: Plan | None) -> list[Plan]:
+        guesses = [last] if last else []
+        if self.settings.afresh or not last:
+            guesses.append(self._soonest(problem, model))
+        tried = [followed(problem, guess) for guess in guesses]
+        if DEBUG: print('guesses', [(round(p.cost,1), p.converged) for p in tried])
+        if arrive := [plan for plan in tried if plan.converged]:
+            best = min(arrive, key=lambda plan: plan.cost)
+            return [followed(problem, steadied_ilqr(problem, best.x, best.u, ITERATIONS, FINE))]
+        return guesses[-1:]
+
+    def _soonest(self, problem: Problem, model: Any) -> Plan:
+        u = None
+        for share in HORIZONS:
+            short = shortened(problem, share)
+            steps = short.task.steps
+            if u is None and SHOOT:
+
+                def score(x: Array, u: Array, short: Problem = short) -> Array:
+                    return np.array(list(map(short.costs.total, x, u)))
+
+                u = shoot(model, self.plant.costs, steps, score, self.rng)
+            u = np.vstack([*([] if u is None else [u]), np.tile(short.task.u_rest, (steps, 1))])[:steps]
+            plan = steadied_ilqr(short, None, u, ITERATIONS, TOLERANCE)
+            u = plan.u
+            if DEBUG: print('short', steps, plan.iterations, round(plan.cost, 1), plan.x[-1].round(2))
+            if arrives := problem.task.at_goal(plan.x, ROUGHLY):
+                break
+        return replace(extended(plan, problem.task.steps), converged=arrives)
+
     def apply(self, plan: Plan, model: Any, data: list[Episode]) -> Episode:
+        hopeless = not plan.converged
+        if self.settings.curious and hopeless and data[-1].kept.any():
+            return exploration.seek_novelty(self.plant, model, self.rng)
         if self.settings.end_early:
-            return exploration.follow_while_near(self.plant, plan, model)
+            return exploration.follow_while_near(self.plant, plan, model, self.rng)
         return self.plant.follow(plan)
 
 

@@ -43,7 +43,7 @@ def fit_model(
     runs = steps
     if settings.horizon > 1:
         runs = samples(data, rng, settings.horizon, MAX_SAMPLES // settings.horizon)
-    if prior is not None or settings.shortcut:
+    if prior is not None or settings.shortcut or settings.linear:
         model = _first_estimate(model, steps, settings, prior, guess)
         if settings.horizon > 1:
             model = _fit_estimate(model, runs, settings)
@@ -57,7 +57,8 @@ def _first_estimate(
     plain: Model, data: Samples, settings: Settings, prior: Function | None, guess: Any
 ) -> Corrected:
     """The user's prior, or else the best form of the rigid-body terms, with its constants."""
-    slips = joint_slips(data.x, len(plain.blend), plain.angles if settings.shortcut else ())
+    angles = plain.angles if settings.shortcut else plain.angles[:0]
+    slips = joint_slips(data.x, len(plain.blend), angles)
     sizes = plain.sizes + np.array([len(slips), 0, 0, 0])
     form = FrictionAware(**vars(plain) | {"sizes": sizes, "weights": np.empty(0)}, slips=slips)
 
@@ -74,7 +75,7 @@ def _first_estimate(
         model = _fit_estimate(start(bodies, np.zeros(bodies.count())), few, settings)
         return float(np.linalg.norm(_errors_of_estimate(model, few))), model
 
-    error, best = min(map(tried, rigid_bodies.forms(form, form.angles)), key=lambda t: t[0])
+    error, best = min(map(tried, rigid_bodies.forms(form, angles)), key=lambda t: t[0])
     if len(best.prior.turns):
         # Under feedback the controls mirror the angles: their products fit well but predict badly.
         simpler_error, simpler = tried(replace(best.prior, pushed=False))

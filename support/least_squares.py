@@ -13,6 +13,7 @@ from ocrl.support import Array, Function
 from ocrl.support.batching import batched, with_jacobian
 
 CHUNK = 250_000  # entries of the Jacobian held at a time: bounds memory, and fits the cache
+STEPS, GAIN = 40, 1e-2
 ACCURATE = 1e-4  # a standardized error that needs no more training
 
 
@@ -103,4 +104,4 @@ def minimise(
         return (loss + enough) / count / variance(weights)
 
     trainer = LeastSquares(lambda *args: error(*args) / unit, weights, *example)
-    return trainer.train(weights, data, 40, decay, 1e-2, enough)
+    return trainer.train(weights, data, STEPS, decay, GAIN, enough)

@@ -24,6 +24,7 @@ class Settings:
     # Our additions to the model
     euler: bool = False  # move the positions with the old velocity, as (17) is printed
     shortcut: bool = True  # rigid-body terms as a first estimate
+    linear: bool = True  # without those, a linear one
     members: int = 1  # models in the ensemble
     horizon: int = 1  # steps that the loss predicts
     robust: bool = False  # let large errors count linearly, for machines that were bumped
@@ -36,6 +37,7 @@ class Settings:
     hold: bool = True  # likewise, the hand-over to (36)
     # To exploration
     white_noise: bool = False  # start with the paper's five episodes of uniform random controls
+    curious: bool = True  # seek new states, where the model sees no way to the goal
     end_early: bool = True  # end an episode once the plant has left the plan
 
     def __post_init__(self) -> None:
@@ -64,6 +66,7 @@ class Settings:
 PAPER: dict[str, Any] = {  # every addition off
     "euler": True,
     "shortcut": False,
+    "linear": False,
     "members": 1,
     "horizon": 1,
     "robust": False,
@@ -73,5 +76,6 @@ PAPER: dict[str, Any] = {  # every addition off
     "feedback": True,
     "hold": True,
     "white_noise": True,
+    "curious": False,
     "end_early": False,
 }
