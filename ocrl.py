@@ -13,12 +13,12 @@ if __name__ == "__main__":
 
     sys.exit(run_command())
 
-from ocrl.deep_oc import deep_oc, load_policy
 from ocrl.dynamics import load_model, rk4
 from ocrl.extensions.collocation import collocation
 from ocrl.extensions.identify import fit
 from ocrl.extensions.logs import Recording, read_recording
 from ocrl.extensions.mbrl import mbrl
+from ocrl.extensions.policies import deep_oc, load_policy
 from ocrl.ilqr import ilqr
 from ocrl.support.controller import load_controller
 from ocrl.support.task import Task

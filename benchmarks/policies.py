@@ -13,7 +13,7 @@ import numpy as np
 
 from ocrl.commands import policy_demos as demos
 from ocrl.commands.policy_demos import DISCOUNT, PLANE, START
-from ocrl.deep_oc import MAX_COORDINATES, deep_oc
+from ocrl.extensions.policies import MAX_COORDINATES, deep_oc
 from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
 from ocrl.support import Array, Function
 
@@ -124,29 +124,30 @@ def noise() -> None:
         return demos.simulate(objective, law, START, kicks).costs, 1e3 * alone.seconds
 
     policies = [deep_oc(demos.navigate_cost, *PLANE, seed=seed, noise=0.5) for seed in SEEDS]
-    J, ms = zip(*(measure(lambda k, q, p=p: p(q)) for p in policies), strict=True)
+    J, ms = zip(*(measure(demos.follower(p)) for p in policies), strict=True)
     dearest = max(J, key=np.mean)
     table("Controller", "Mean cost", "Against the costliest seed", "ms a step")
     row("Policy", span(np.mean(J, axis=1), ".4f"), "", span(ms, ".3f"))
-    laws, gain = demos.baselines(objective, kicks)
-    for name, law in zip((f"Tracker, gain {gain}", "Replanning"), laws.values(), strict=True):
+    track, gain = demos.tracker(objective, kicks)
+    laws = {f"Tracker, gain {gain}": track, "Replanning": demos.replanner(objective, demos.GOALS)}
+    for name, law in laws.items():
         costs, each = measure(law)
         more = (costs - dearest) / dearest.mean()
         spread = more.std() / np.sqrt(len(more))
         row(name, f"{costs.mean():.4f}", f"{more.mean():+.1%} ± {spread:.1%}", f"{each:.3f}")
-    seconds = demos.replan_with_ilqr(objective, START, kicks[:, :1]).seconds
-    row("Replanning with iLQR (one draw)", "", "", f"{1e3 * seconds:.1f}")
 
 
 def arm() -> None:
     low, high = np.hstack([demos.JOINTS, demos.TARGETS])
     objective = Objective(demos.arm_cost, low, high, 2, DISCOUNT)
     starts = np.random.default_rng(0).uniform(low, high, (200, 4))
-    best, replanning, results = reference(objective, starts), demos.follow_target(None), []
+    best, results = reference(objective, starts), []
+    replanning = demos.follow_target(objective, demos.replanner(objective, demos.POSE[None]))
     for seed in SEEDS:
         policy, s = timed(deep_oc, demos.arm_cost, *demos.JOINTS, seed=seed, extra=demos.TARGETS)
         gap = demos.gaps(rollout_costs(objective, policy.rows, starts, 1e-8), best)[0]
-        results.append((gap, demos.follow_target(policy).costs[0] / replanning.costs[0] - 1, s))
+        following = demos.follow_target(objective, demos.follower(policy))
+        results.append((gap, following.costs[0] / replanning.costs[0] - 1, s))
     gaps, moving, seconds = np.transpose(results)
     table("Mean gap (target 0.05%)", "Moving target (within 0.5%)", "CPU s", "Seeds that miss")
     met = (gaps < 5e-4) & (np.abs(moving) < 5e-3)

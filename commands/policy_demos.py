@@ -4,7 +4,6 @@ Each of `lqr`, `navigate`, `obstacle` and `arm` trains a policy, measures it, an
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,38 +11,46 @@ import autograd.numpy as anp
 import numpy as np
 from scipy.linalg import solve_continuous_are
 
-from ocrl.deep_oc import Policy, deep_oc, residual
+from ocrl.extensions.policies import CheckedPolicy, deep_oc
 from ocrl.extensions.policy_check import Objective, PathOptimiser, best_paths, rollout_costs
-from ocrl.ilqr import ilqr
-from ocrl.support import Array, Function
-from ocrl.support.arguments import vector
+from ocrl.support import Array, Function, Say
+from ocrl.support.arguments import not_negative
 from ocrl.support.batching import batched
-from ocrl.support.task import Problem, Task
 
 DISCOUNT = 0.5  # lambda, per second
 DT, STEPS = 0.05, 160  # of the simulations
+TIMES = DT * np.arange(STEPS)
+DRAWS = 200  # of noise: they settle a difference between controllers to under 1%
 PLANE = np.full(2, -2.0), np.full(2, 2.0)
 GOALS = np.array([[-1.0, 0.0], [1.0, 0.0]])
 START = np.array([0.05, 1.5])  # just right of the ridge between the goals
 JOINTS = np.array([-1.8, 0.5]), np.array([0.3, 2.5])
+POSE = np.array([-1.5, 2.2])  # the arm's start
 TARGETS = np.array([0.9, -0.5]), np.array([1.7, 0.5])
-RUNS_AWAY = "The policy runs away from the goal: training ended in a wrong minimum of (11)."
-
-Say = Callable[[str], None]
+CIRCLE = [1.3, 0.0] + 0.35 * np.column_stack([np.cos(TIMES), np.sin(TIMES)])  # the moving target
 
 
 @dataclass(frozen=True, eq=False)
 class Demo:
     """What an experiment found."""
 
-    policy: Policy
+    policy: CheckedPolicy
     achieved: bool
-    sentence: str
+    finding: str
     summary: dict[str, Any]  # plain numbers and text
     data: dict[str, Any] = field(repr=False)  # the arrays that the figures show
 
+    @property
+    def sentence(self) -> str:
+        runs_away = "The policy runs away from the goal: training ended in a wrong minimum of (11)."
+        return runs_away if self.policy.gap > 100 else self.finding
+
 
 # ---- The tasks
+
+
+def bowl_cost(q: Array, v: Array) -> Array:
+    return q @ q + v @ v
 
 
 def navigate_cost(q: Array, v: Array) -> Array:
@@ -77,25 +84,9 @@ def lqr(seed: int, paper: bool, say: Say) -> Demo:
     Q, R = np.array([[2, 0.8, 0], [0.8, 1, -0.3], [0, -0.3, 0.5]]), np.diag([1, 0.5, 2])
     policy, K, error = learn_lqr(Q, R, DISCOUNT, seed, paper, say)
     learned = (policy(-np.eye(3) / 2) - policy(np.eye(3) / 2)).T
-
-    def cost(q: Array, v: Array) -> Array:
-        return q @ q + v @ v
-
     say("lqr: (11) as printed, on q^2 + v^2 in one dimension, from 12 seeds")
-    q, gains = np.linspace(-1, 1, 41)[:, None], np.linspace(-2, 1.5, 351)
-    plain = [deep_oc(cost, -1, 1, DISCOUNT, seed + i, paper=True) for i in range(12)]
-    right = [bool(p.gap < 0.01) for p in plain]
-    linear = batched(lambda k, q: residual(cost, lambda q: -k * q, q, DISCOUNT), q[0], q[0])
-    data = {
-        "K": K,
-        "learned": learned,
-        "gains": gains,
-        "loss": np.array([np.mean(linear(k, q) ** 2) for k in gains[:, None]]),
-        "roots": np.sort(np.roots([1, DISCOUNT, -1])),
-        "q": q[:, 0],
-        "plain": [p(q)[:, 0] for p in plain],
-        "right": right,
-    }
+    plain = [deep_oc(bowl_cost, -1, 1, DISCOUNT, seed + i, paper=True) for i in range(12)]
+    right, data = [p.gap < 0.01 for p in plain], {"K": K, "learned": learned, "plain": plain}
     sentence = (
         f"The policy's relative error against the Riccati solution is {error:.0e}. In one"
         f" dimension, (11) as printed found the optimum from {sum(right)} of {len(right)} seeds."
@@ -106,35 +97,24 @@ def lqr(seed: int, paper: bool, say: Say) -> Demo:
 
 def navigate(seed: int, paper: bool, say: Say, noise: float = 0.5) -> Demo:
     """Section 1.4: two goals, and noise that can change which of them is better."""
-    if vector("noise", noise, 1) < 0:
-        raise ValueError(f"noise must be at least 0, not {noise!r}")
+    (noise,) = not_negative("noise", noise, 1)
     say(f"navigate: training for two goals under noise {noise:g}")
     policy = deep_oc(navigate_cost, *PLANE, DISCOUNT, seed, 0 if paper else noise, paper, say=say)
     objective = Objective(navigate_cost, *PLANE, 2, DISCOUNT)
-    kicks = noise * np.sqrt(DT) * np.random.default_rng(seed).normal(size=(STEPS, 300, 2))
-    kicks = kicks if noise else kicks[:, :1]
-    say(f"navigate: simulating three controllers on the same {kicks.shape[1]} draws of noise")
-    others, gain = baselines(objective, kicks)
-    controllers = {"policy": lambda k, q: policy(q), **others}
-    runs, costs, seconds = {}, {}, {}
-    say(f"{'controller':<12}{'mean cost':>10}{'ms a step':>11}")
-    for name, law in controllers.items():
-        runs[name] = simulate(objective, law, START, kicks)
-        costs[name] = float(runs[name].costs.mean())
-        seconds[name] = simulate(objective, law, START, kicks[:, :1]).seconds
-        say(f"{name:<12}{costs[name]:>10.4g}{1e3 * seconds[name]:>11.3f}")
-    by_ilqr = replan_with_ilqr(objective, START, kicks[:, :1])
-    say(f"replanning with warm-started iLQR takes {1e3 * by_ilqr.seconds:.1f} ms a step")
-    faster = min(seconds["replanning"], by_ilqr.seconds) / seconds["policy"]
+    say(f"navigate: simulating three controllers on the same {DRAWS} draws of noise")
+    kicks = noise * np.sqrt(DT) * np.random.default_rng(seed).normal(size=(STEPS, DRAWS, 2))
+    track, gain = tracker(objective, kicks)
+    laws = {"policy": follower(policy), "tracker": track, "replanning": replanner(objective, GOALS)}
+    runs = {name: simulate(objective, law, START, kicks) for name, law in laws.items()}
+    costs = {name: float(run.costs.mean()) for name, run in runs.items()}
+    seconds = {name: simulate(objective, laws[name], START, kicks[:, :1]).seconds for name in laws}
     more = {name: cost / costs["policy"] - 1 for name, cost in costs.items()}
     sentence = (
         f"Under noise {noise:g} the policy costs {costs['policy']:.3f}. Against that, one plan with"
         f" its best tracker costs {more['tracker']:+.1%}, and replanning {more['replanning']:+.1%}"
-        f" at {faster:.0f} times the time a step."
+        f" at {seconds['replanning'] / seconds['policy']:.0f} times the time a step."
     )
-    sentence = sentence if more["tracker"] > -0.99 else RUNS_AWAY
-    summary = {"noise": float(noise), "cost": costs, "tracker_gain": gain}
-    summary["seconds_per_step"] = seconds | {"replanning_with_ilqr": by_ilqr.seconds}
+    summary = {"noise": noise, "cost": costs, "tracker_gain": gain, "seconds_per_step": seconds}
     data = _flow(objective, policy, 0) | {"goals": GOALS, "runs": runs}
     return Demo(policy, min(more.values()) > -0.01, sentence, summary, data)
 
@@ -148,13 +128,12 @@ def obstacle(seed: int, paper: bool, say: Say) -> Demo:
     best = best_paths(objective, starts, np.random.default_rng(seed), guesses=6, terms=24)
     mean, worst = gaps(rollout_costs(objective, policy.rows, starts), best.costs)
     shown = [0, 3, 4, 5, 6, 9, 21, 28]
-    followed = simulate(objective, lambda k, q: policy(q), starts[shown], np.zeros((STEPS, 8, 2)))
+    followed = simulate(objective, follower(policy), starts[shown], np.zeros((STEPS, 8, 2)))
     data = _flow(objective, policy, 1) | {"goals": GOALS[1:], "followed": followed.q}
     sentence = (
         f"From {len(starts)} starts the policy costs {mean:+.3%} against trajectories optimised"
         f" one by one, and {worst:+.2%} at worst."
     )
-    sentence = sentence if mean < 100 else RUNS_AWAY
     summary = {"mean_gap": mean, "worst_gap": worst}
     achieved = mean < 0.003 and worst < 0.02
     return Demo(policy, achieved, sentence, summary, data | {"best": best.q[shown]})
@@ -164,8 +143,10 @@ def arm(seed: int, paper: bool, say: Say) -> Demo:
     """The robotic task: the target is an input of the policy, and moves during execution."""
     say("arm: training for every pose and every target")
     policy = deep_oc(arm_cost, *JOINTS, DISCOUNT, seed, paper=paper, extra=TARGETS, say=say)
-    say("arm: following a moving target, with the policy and by replanning with iLQR")
-    runs = {"policy": follow_target(policy), "replanning": follow_target(None)}
+    say("arm: following a moving target, with the policy and by replanning")
+    objective = Objective(arm_cost, *np.hstack([JOINTS, TARGETS]), 2, DISCOUNT)
+    laws = {"policy": follower(policy), "replanning": replanner(objective, POSE[None])}
+    runs = {name: follow_target(objective, law) for name, law in laws.items()}
     costs = {name: float(run.costs[0]) for name, run in runs.items()}
     seconds = {name: run.seconds for name, run in runs.items()}
     more = costs["policy"] / costs["replanning"] - 1
@@ -174,11 +155,10 @@ def arm(seed: int, paper: bool, say: Say) -> Demo:
         f" {more:+.2%} against replanning for a moving one, which takes"
         f" {seconds['replanning'] / seconds['policy']:.0f} times as long a step."
     )
-    sentence = sentence if policy.gap < 100 else RUNS_AWAY
-    summary = {"mean_gap": _finite(policy.gap), "cost": costs, "seconds_per_step": seconds}
+    summary = {"mean_gap": policy.gap, "cost": costs, "seconds_per_step": seconds}
     poses = {name: batched(links, START)(run.q[:, 0]) for name, run in runs.items()}
-    misses = {name: np.linalg.norm(p[:, 1] - moving_target(), axis=1) for name, p in poses.items()}
-    data = {"t": DT * np.arange(STEPS), "target": moving_target(), "poses": poses, "misses": misses}
+    misses = {name: np.linalg.norm(p[:, 1] - CIRCLE, axis=1) for name, p in poses.items()}
+    data = {"t": TIMES, "target": CIRCLE, "poses": poses, "misses": misses}
     return Demo(policy, policy.gap < 0.0005 and more < 0.005, sentence, summary, data)
 
 
@@ -187,7 +167,7 @@ def arm(seed: int, paper: bool, say: Say) -> Demo:
 
 def learn_lqr(
     Q: Array, R: Array, discount: float, seed: int, paper: bool, say: Say
-) -> tuple[Policy, Array, float]:
+) -> tuple[CheckedPolicy, Array, float]:
     """A policy for q'Qq + v'Rv, the optimal gain K of v = -Kq, and the policy's relative error."""
     one, identity = np.ones(len(Q)), np.eye(len(Q))
     policy = deep_oc(
@@ -206,15 +186,10 @@ def grid(count: int, edge: float = 1.9) -> Array:
 
 def gaps(costs: Array, best: Array) -> tuple[float, float]:
     """The mean gap, and the worst over the starts that are not already at a goal."""
-    return _finite(costs.mean() / best.mean() - 1), _finite(np.max((costs / best)[best > 0.1]) - 1)
+    return float(costs.mean() / best.mean() - 1), float(np.max((costs / best)[best > 0.1]) - 1)
 
 
-def _finite(gap: float) -> float:
-    """A policy that runs away has an infinite gap, which JSON cannot hold."""
-    return float(min(gap, 1e9))
-
-
-def _flow(objective: Objective, policy: Policy, across: int) -> dict[str, Any]:
+def _flow(objective: Objective, policy: CheckedPolicy, across: int) -> dict[str, Any]:
     """The cost and the velocity on a grid, and the ridge: where paths part along one axis."""
     q = grid(200, 2.0)
     cost, v = objective.rows(q, np.zeros(2)).reshape(200, 200), policy(q).reshape(200, 200, 2)
@@ -230,98 +205,50 @@ class Run:
 
     q: Array  # (steps, S, n)
     costs: Array  # (S,): J up to the end of the simulation
-    seconds: float  # of CPU time that the controller takes a step
+    seconds: float  # that the controller takes a step: the median
 
 
-def simulate(objective: Objective, law: Function, start: Array, kicks: Array, z: Any = None) -> Run:
-    """dq = v dt + kicks (steps, S, n), with v = law(k, q) for rows q, and extra inputs z[k]."""
-    q, costs, seconds = np.empty(kicks.shape), np.zeros(kicks.shape[1]), 0.0
-    now = start + 0 * kicks[0]
+def simulate(objective: Objective, law: Function, start: Array, kicks: Array, z: Any = ()) -> Run:
+    """dq = v dt + kicks (steps, S, n), with v = law(k, x) for rows x = (q, z[k])."""
+    q, costs, seconds = np.empty(kicks.shape), np.zeros(kicks.shape[1]), []
+    now = np.broadcast_to(start, kicks[0].shape)
     for k, kick in enumerate(kicks):
-        before = time.process_time()
-        v = law(k, now)
-        seconds += time.process_time() - before
-        x = now if z is None else np.hstack([now, np.tile(z[k], (len(now), 1))])
-        costs += DT * np.exp(-DISCOUNT * k * DT) * objective.rows(x, v)
+        x = np.hstack([now, np.tile(z[k], (len(now), 1))]) if len(z) else now
+        before = time.perf_counter()  # the process clock can be too coarse for one step
+        v = law(k, x)
+        seconds.append(time.perf_counter() - before)
+        costs += DT * np.exp(-DISCOUNT * TIMES[k]) * objective.rows(x, v)
         q[k], now = now, now + DT * v + kick
-    return Run(q, costs, seconds / len(kicks))
+    return Run(q, costs, float(np.median(seconds)))
 
 
-def moving_target() -> Array:
-    """(STEPS, 2): a circle at 1 rad/s."""
-    t = DT * np.arange(STEPS)
-    return np.array([1.3, 0.0]) + 0.35 * np.column_stack([np.cos(t), np.sin(t)])
+def follow_target(objective: Objective, law: Function) -> Run:
+    """The arm under a law that sees only where the target is now."""
+    return simulate(objective, law, POSE, np.zeros((STEPS, 1, 2)), CIRCLE)
 
 
-def follow_target(policy: Policy | None) -> Run:
-    """The arm under a policy, or under replanning. Both see only where the target is now."""
-    low, high = np.hstack([JOINTS, TARGETS])
-    objective, z = Objective(arm_cost, low, high, 2, DISCOUNT), moving_target()
-    start, still = np.array([-1.5, 2.2]), np.zeros((STEPS, 1, 2))
-    if policy is None:
-        return replan_with_ilqr(objective, start, still, z)
-    return simulate(objective, lambda k, q: policy(q, z[k]), start, still, z)
+# ---- The controllers
 
 
-# ---- The planning baselines
+def follower(policy: CheckedPolicy) -> Function:
+    return lambda k, x: policy.rows(x)
 
 
-def baselines(objective: Objective, kicks: Array) -> tuple[dict[str, Function], float]:
-    """The laws that track one plan and that replan, for `navigate`, and the tracker's gain.
-
-    The gain is the best one for these very kicks. Replanning weighs both goals at every step, and
-    uses the optimiser that takes all draws at once: iLQR needs seconds for each draw.
-    """
-    plan = ilqr(*planning_problem(objective, START, np.empty(0)))
-    t, path = plan.x[:, -1], plan.x[:, :-1]
-    planned = np.column_stack([np.interp(DT * np.arange(STEPS + 1), t, q) for q in path.T])
+def replanner(objective: Objective, ends: Array) -> Function:
+    """The law that optimises a path afresh at every step, from a guess towards each of `ends`."""
     optimiser = PathOptimiser(objective, terms=6)
-
-    def tracker(gain: float) -> Function:
-        return lambda k, q: (planned[k + 1] - planned[k]) / DT - gain * (q - planned[k])
-
-    def replan(k: int, q: Array) -> Array:
-        return optimiser.best_of(q, optimiser.guess(GOALS - q[:, None]))[0].v[:, 0]
-
-    gains = np.arange(41) / 20
-    costs = [simulate(objective, tracker(gain), START, kicks).costs.mean() for gain in gains]
-    gain = float(gains[np.argmin(costs)])
-    return {"tracker": tracker(gain), "replanning": replan}, gain
+    return lambda k, x: optimiser.best_of(x, optimiser.guess(ends - x[:, None, :2]))[0].v[:, 0]
 
 
-def planning_problem(objective: Objective, q: Array, z: Array) -> tuple[Function, Task]:
-    """(1) for a planner: the state is (q, t), and 32 steps that lengthen with t cover 17 s."""
+def tracker(objective: Objective, kicks: Array) -> tuple[Function, float]:
+    """The law that tracks the best path from START, and its gain: the best for these very kicks."""
+    best = best_paths(objective, START[None], np.random.default_rng(0))
+    path = np.column_stack([np.interp(DT * np.arange(STEPS + 1), best.t, q) for q in best.q[0].T])
 
-    def f(x: Array, v: Array) -> Array:
-        return x + (0.01 + 0.2 * x[-1]) * anp.concatenate([v, np.ones(1)])
+    def law(gain: float) -> Function:
+        return lambda k, q: (path[k + 1] - path[k]) / DT - gain * (q - path[k])
 
-    def cost(x: Array, v: Array) -> Array:
-        step = f(x, v) - x
-        middle = x + step / 2
-        return step[-1] * anp.exp(-DISCOUNT * middle[-1]) * objective.cost(middle[:-1], v, z)
-
-    x0 = np.append(q, 0)
-    return f, Task(
-        x0=x0, goal=x0, dt=DT, steps=32, controls=len(q), cost=cost, final_cost=lambda x: 0 * x[0]
+    gain = min(
+        np.arange(41) / 20, key=lambda g: simulate(objective, law(g), START, kicks).costs.sum()
     )
-
-
-def replan_with_ilqr(objective: Objective, start: Array, kicks: Array, z: Any = None) -> Run:
-    """Replan from the last plan at every step of one draw.
-
-    The time leaves out checking and recording the functions, which need be done only once.
-    """
-    guess, inputs = None, np.empty((len(kicks), 0)) if z is None else z
-
-    def law(k: int, q: Array) -> Array:
-        nonlocal guess
-        guess = ilqr(*planning_problem(objective, q[0], inputs[k]), guess).u
-        return guess[:1]
-
-    def set_up(k: int, q: Array) -> Array:
-        Problem(*planning_problem(objective, q[0], inputs[k]))
-        return 0 * q
-
-    run = simulate(objective, law, start, kicks, z)
-    overhead = simulate(objective, set_up, start, kicks[:20], z).seconds
-    return Run(run.q, run.costs, run.seconds - overhead)
+    return law(gain), float(gain)

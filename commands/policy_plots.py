@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
-from matplotlib.animation import FuncAnimation, PillowWriter
+from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ocrl.commands.policy_demos import Demo
+from ocrl.commands.policy_demos import DISCOUNT, Demo
+from ocrl.plots import BLUE, GREEN, ORANGE, RED, STYLE, new_figure, save
 
-BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"  # safe for colour blindness
 COLOURS = {"policy": BLUE, "tracker": GREEN, "replanning": ORANGE}
 TITLES = {"policy": "Learned policy", "tracker": "One plan, tracked", "replanning": "Replanning"}
-STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def draw(name: str, demo: Demo, out: Path) -> list[Path]:
@@ -28,40 +27,30 @@ def draw(name: str, demo: Demo, out: Path) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
     with rc_context(STYLE):
         for file, make in pictures[name].items():
-            picture = make(demo)
-            if isinstance(picture, Figure):
-                picture.savefig(out / file, dpi=120)
-            else:
-                picture.save(out / file, PillowWriter(fps=7), dpi=60)
+            save(make(demo), out / file)
     return [out / file for file in pictures[name]]
 
 
-def _figure(columns: int, width: float, height: float) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    return figure, figure.subplots(1, columns)
-
-
 def _lqr(demo: Demo) -> Figure:
-    d, (figure, (gain, loss, plain)) = demo.data, _figure(3, 15, 5.2)
+    d, (figure, (gain, loss, plain)) = demo.data, new_figure(1, 3, (15, 5.2))
     gain.axline((0, 0), slope=1, color="0.6")
     gain.plot(d["K"].ravel(), d["learned"].ravel(), "o", color=BLUE, ms=10)
     gain.set(xlabel="entry of the Riccati gain $K$", ylabel="entry of the learned gain")
     gain.set_title(f"3 dimensions\nrelative error {demo.summary['policy_error']:.0e}")
-    loss.plot(d["gains"], d["loss"], color="0.2", lw=2)
-    loss.set(
-        xlabel="gain $k$ of $v = -kq$",
-        ylabel="loss (11)",
-        title="Cost $q^2 + v^2$\ntwo gains with zero loss",
-    )
-    for root, colour, label in zip(d["roots"], (RED, BLUE), ("runs away", "optimal"), strict=True):
+    riccati = [-1, -DISCOUNT, 1]  # for v = -kq, (10) is 2q times this polynomial in k
+    gains, q = np.linspace(-2, 1.5, 351), np.linspace(-1, 1, 41)[:, None]
+    loss.plot(gains, np.mean((2 * q * np.polyval(riccati, gains)) ** 2, axis=0), color="0.2", lw=2)
+    loss.set(xlabel="gain $k$ of $v = -kq$", ylabel="loss (11)")
+    loss.set_title("Cost $q^2 + v^2$\ntwo gains with zero loss")
+    roots = np.sort(np.roots(riccati))
+    for root, colour, label in zip(roots, (RED, BLUE), ("runs away", "optimal"), strict=True):
         loss.plot(root, 0, "o", color=colour, ms=12, label=f"$k$ = {root:.2f}: {label}")
         plain.axline((0, 0), slope=-root, color=colour, lw=10, alpha=0.2, label=label)
-    for v, right in zip(d["plain"], d["right"], strict=True):
-        plain.plot(d["q"], v, color=BLUE if right else RED)
+    right = demo.summary["as_printed_optimal"]
+    for policy, optimal in zip(d["plain"], right, strict=True):
+        plain.plot(q, policy(q), color=BLUE if optimal else RED)
     plain.set(xlabel="position $q$", ylabel="learned velocity $v$")
-    plain.set_title(
-        f"(11) as printed\nwrong on {d['right'].count(False)} of {len(d['right'])} seeds"
-    )
+    plain.set_title(f"(11) as printed\nwrong on {right.count(False)} of {len(right)} seeds")
     loss.legend(loc="upper center", frameon=False)
     plain.legend(loc="upper center", frameon=False)
     return figure
@@ -85,14 +74,14 @@ def _flow(ax: Axes, d: dict[str, Any]) -> Any:
 
 
 def _two_goals(demo: Demo) -> Figure:
-    figure, ax = _figure(1, 8, 7.2)
+    figure, ax = new_figure(1, 1, (8, 7.2))
     figure.colorbar(_flow(ax, demo.data), label="cost of staying, $r(q, 0)$")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
 def _noise(demo: Demo) -> Figure:
-    summary, (figure, axes) = demo.summary, _figure(3, 15, 6.2)
+    summary, (figure, axes) = demo.summary, new_figure(1, 3, (15, 6.2))
     for ax, (name, run) in zip(axes, demo.data["runs"].items(), strict=True):
         _landscape(ax, demo.data)
         ax.plot(*run.q[:80, :5].transpose(2, 0, 1), color=COLOURS[name], lw=0.9, alpha=0.8)
@@ -108,7 +97,7 @@ def _noise(demo: Demo) -> Figure:
 
 
 def _obstacle(demo: Demo) -> Figure:
-    d, (figure, (flow, paths)) = demo.data, _figure(2, 13.5, 6.8)
+    d, (figure, (flow, paths)) = demo.data, new_figure(1, 2, (13.5, 6.8))
     _flow(flow, d)
     figure.colorbar(_landscape(paths, d), label="cost of staying, $r(q, 0)$")
     followed = paths.plot(*d["followed"].transpose(2, 0, 1), color=BLUE, lw=4)
@@ -146,7 +135,8 @@ def _scene(ax: Axes, d: dict[str, Any]) -> Any:
 
 
 def _arm(demo: Demo) -> Figure:
-    d, summary, (figure, (scene, miss)) = demo.data, demo.summary, _figure(2, 13.5, 5.8)
+    d, summary = demo.data, demo.summary
+    figure, (scene, miss) = new_figure(1, 2, (13.5, 5.8))
     _scene(scene, d)(len(d["t"]) - 1)
     for (name, distance), lw in zip(d["misses"].items(), (6, 2), strict=True):
         cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
@@ -161,4 +151,4 @@ def _arm(demo: Demo) -> Figure:
 def _arm_animation(demo: Demo) -> FuncAnimation:
     figure = Figure(figsize=(7.5, 6.6))  # a fixed layout: solving one for each frame is slow
     steps = range(0, len(demo.data["t"]), 3)
-    return FuncAnimation(figure, _scene(figure.subplots(), demo.data), steps)
+    return FuncAnimation(figure, _scene(figure.subplots(), demo.data), steps, interval=150)

@@ -15,6 +15,9 @@ from numpy.random import Generator
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched
 from ocrl.support.functions import checked, hessian
+from ocrl.support.least_squares import adapt
+
+RUINOUS = 1e100  # J of a policy that runs away: finite, so that means and JSON can hold it
 
 
 class Objective:
@@ -105,21 +108,7 @@ def rollout_costs(
                 break  # at rest, or running away
         tail = flow(solver.t, solver.y) / lam  # as if the cost stayed as it is
     J = (solver.y + tail)[n :: n + 1] * (unit or 1.0) + offset / lam
-    return np.where(np.isfinite(J), J, np.inf)
-
-
-def look_ahead(objective: Objective, policy: Function, x: Array, v: Array, dt: float) -> Array:
-    """Which of the velocities v (options, N, n) is best to hold for dt, and then follow the policy?
-
-    Returns (N, n): for each row of x the first option, unless another is clearly cheaper.
-    """
-    options, N, n = v.shape
-    x, v = np.tile(x, (options, 1)), v.reshape(-1, n)
-    move, kept = np.pad(v * dt, [(0, 0), (0, x.shape[1] - n)]), np.exp(-objective.discount * dt)
-    now = objective.rows(x + move / 2, v) * (1 - kept) / objective.discount
-    J = (now + kept * rollout_costs(objective, policy, x + move, 1e-4)).reshape(options, N)
-    J[0] -= 3e-3 * J[0].std()
-    return v.reshape(options, N, n)[J.argmin(axis=0), np.arange(N)]
+    return np.where(np.abs(J) < RUINOUS, J, RUINOUS)
 
 
 # ---- What the best trajectory costs
@@ -239,7 +228,7 @@ class PathOptimiser:
             better = costs[busy] < J
             c[busy[better]] = new[better]
             promise = np.abs((g * step).sum(axis=(1, 2))) * (1 + damping[busy])
-            damping[busy] *= np.where(better, 0.2, 5)
+            damping[busy] = adapt(damping[busy], better)
             unfinished = promise > 1e-8 * (J - r.min(axis=1) / self.objective.discount)
             busy = busy[unfinished & (damping[busy] < 1e6)]
             if not len(busy):

@@ -1,26 +1,28 @@
 """Deep Optimal Control against answers known from elsewhere: Riccati, differences and a grid."""
 
 import json
+from functools import partial
+from pathlib import Path
 
 import autograd.numpy as anp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from scipy.linalg import solve_continuous_are
 
+from ocrl import deep_oc, load_policy, main
 from ocrl.commands import policy_demos as demos
-from ocrl.commands import policy_plots
-from ocrl.deep_oc import deep_oc, load_policy, residual
+from ocrl.deep_oc import random_policy, residual, train
+from ocrl.extensions.continuation import viscous_residual
 from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
 from ocrl.support import storage
 
 seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
-
-
-def examples(count):
-    return settings(max_examples=count, derandomize=True, deadline=None, database=None)
+quadratics = pytest.mark.parametrize(
+    ("n", "discount", "seed"), [(1, 2, 0), (2, 0.05, 1), (3, 0.5, 2)]
+)
 
 
 def quadratic(n, discount, seed):
@@ -53,13 +55,12 @@ def reach():
 # ---- The residual
 
 
-@examples(25)
 @given(st.integers(1, 6), discounts, seeds)
 def test_residual_vanishes_at_the_riccati_policy_and_not_near_it(n, discount, seed):
     cost, K, _ = quadratic(n, discount, seed)
     q = np.random.default_rng(seed).uniform(0.5, 1, n)
     assert np.abs(residual(cost, lambda q: -K @ q, q, discount)).max() < 1e-9
-    assert np.abs(residual(cost, lambda q: -K @ q, q, discount, np.ones(n))).max() < 1e-6
+    assert np.abs(viscous_residual(cost, lambda q: -K @ q, q, discount, np.ones(n))).max() < 1e-6
     assert np.abs(residual(cost, lambda q: -K @ q - 0.1 * q, q, discount)).max() > 1e-4
 
 
@@ -85,15 +86,14 @@ def test_residual_is_the_euler_lagrange_equation_along_a_trajectory():
 
 def test_noise_adds_the_laplacian_of_the_momentum():
     q, nu = np.array([0.3, -0.5]), np.array([0.1, 0.2])
-    noisy, plain = (residual(bowl, lambda q: q**3, q, 0.5, each) for each in (nu, None))
-    assert noisy - plain == pytest.approx(-nu * 12 * q, rel=1e-5)
+    at = bowl, lambda q: q**3, q, 0.5
+    assert viscous_residual(*at, nu) - residual(*at) == pytest.approx(-nu * 12 * q, rel=1e-5)
 
 
 # ---- Training
 
 
-@examples(3)
-@given(st.integers(1, 3), discounts, seeds)
+@quadratics
 def test_training_recovers_the_riccati_policy(n, discount, seed):
     cost, K, _ = quadratic(n, discount, seed)
     policy = deep_oc(cost, [-1] * n, [1] * n, discount, seed)
@@ -111,9 +111,17 @@ def test_units_offsets_and_a_goal_outside_the_box_do_not_matter():
 
 
 def test_as_printed_falls_into_the_wrong_root_and_the_self_check_says_so():
-    policy = deep_oc(bowl, -1, 1, seed=0, paper=True)
+    policy = deep_oc(bowl, -1, 1, seed=1, paper=True)
     assert policy(1) == pytest.approx(bowl_gain(0.5) + 0.5, rel=1e-3)
     assert policy.gap > 100
+
+
+def test_paper_is_the_root_file_alone():
+    rng, one = np.random.default_rng(1), np.ones(1)
+    start = random_policy(-one, one, one, rng)
+    *_, (policy, loss) = train(partial(residual, bowl), start, [(0.5,)] * 30, rng.uniform)
+    assert loss < 1e-8
+    assert deep_oc(bowl, -1, 1, seed=1, paper=True).weights == pytest.approx(policy.weights)
 
 
 def tilted_wells(q, v):
@@ -150,8 +158,7 @@ def test_the_same_seed_gives_the_same_policy():
 # ---- The self-check
 
 
-@examples(5)
-@given(st.integers(1, 3), discounts, seeds)
+@quadratics
 def test_both_sides_of_the_self_check_give_the_riccati_value(n, discount, seed):
     (cost, K, P), rng = quadratic(n, discount, seed), np.random.default_rng(seed)
     objective, q = Objective(cost, -np.ones(n), np.ones(n), n, discount), rng.uniform(-1, 1, (4, n))
@@ -189,13 +196,25 @@ def test_saving_and_loading(reach, tmp_path):
         load_policy(tmp_path / "other.npz")
 
 
+def test_a_format_1_policy_loads_whole_and_prints_as_one_line():
+    path = Path(__file__).parent / "format1" / "policy.npz"
+    policy = load_policy(path)
+    with np.load(path) as stored:
+        for name in set(stored) - {"kind", "version"}:
+            assert np.array_equal(getattr(policy, name), stored[name])
+    assert policy([0.3, -1.2]) == pytest.approx(
+        [0.072091753356, 0.665488087454], rel=1e-9
+    )  # as version 0.1 gave
+    assert "\n" not in repr(policy) and "gap" in repr(policy)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (([1, 2, 3], 1), r"q has shape \(3,\)"),
         (([1, 2],), "extra input"),
         (([1, np.nan], 1), "finite"),
-        (("up", 1), "numbers"),
+        ((["up", "down"], 1), "numbers"),
         ((np.zeros((3, 2)), np.zeros((2, 1))), "3 rows"),
     ],
 )
@@ -240,17 +259,33 @@ def test_the_planning_baselines_are_near_optimal_without_noise():
     objective = Objective(demos.navigate_cost, *demos.PLANE, 2, 0.5)
     still = np.zeros((demos.STEPS, 1, 2))
     best = best_paths(objective, demos.START[None], np.random.default_rng(0))
-    for law in demos.baselines(objective, still)[0].values():
+    for law in demos.tracker(objective, still)[0], demos.replanner(objective, demos.GOALS):
         run = demos.simulate(objective, law, demos.START, still)
         assert run.costs == pytest.approx(best.costs, rel=0.05)  # steps of 0.05 s add about 3%
         assert run.q[-1, 0] == pytest.approx([1, 0], abs=0.05)
-    first = demos.replan_with_ilqr(objective, demos.START, still[:2]).q[1, 0]
-    assert error((first - demos.START) / demos.DT, best.v[0, 0]) < 0.02
 
 
-def test_the_obstacle_experiment_and_its_figure(tmp_path):
-    demo = demos.obstacle(1, False, lambda line: None)
-    assert demo.achieved and -1e-5 < demo.summary["mean_gap"] < 0.003
-    assert json.loads(json.dumps(demo.summary, allow_nan=False)) == demo.summary
-    (figure,) = policy_plots.draw("obstacle", demo, tmp_path)
-    assert figure.read_bytes().startswith(b"\x89PNG")
+def command(name, out, *options):
+    assert main([name, "--out", str(out), *options]) == 0
+    assert load_policy(out / "policy.npz").gap < 0.01
+    return json.loads((out / "summary.json").read_text())
+
+
+def test_the_obstacle_command(tmp_path):
+    assert -1e-5 < command("obstacle", tmp_path, "--seed", "1")["mean_gap"] < 0.003
+    assert (tmp_path / "obstacle.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_navigate_command(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(demos, "DRAWS", 40)
+    cost = command("navigate", tmp_path)["cost"]
+    assert cost["policy"] == pytest.approx(2.21, rel=0.1)  # a grid solution's, on other draws
+    assert cost["policy"] < cost["replanning"] < cost["tracker"]
+    assert {path.name for path in tmp_path.glob("*.png")} == {"flow.png", "noise.png"}
+    assert len(capsys.readouterr().out.splitlines()) < 10
+
+
+def test_the_arm_command(tmp_path):
+    cost = command("arm", tmp_path)["cost"]
+    assert cost["policy"] == pytest.approx(cost["replanning"], rel=0.005)
+    assert (tmp_path / "arm.png").exists() and (tmp_path / "arm.gif").exists()

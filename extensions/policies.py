@@ -1,0 +1,197 @@
+"""`ocrl.deep_oc`: training on Lutter and Peters (11), wrapped in the remedies and a self-check.
+
+A policy's input x = (q, z) joins the n coordinates q and the extra inputs z, which stay constant.
+"""
+
+import warnings
+from dataclasses import dataclass, fields
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from numpy.random import Generator
+
+from ocrl.deep_oc import SAMPLES, WIDTH, Policy, random_policy, residual, train
+from ocrl.extensions.continuation import DISCOUNTS, cheapest, lattice, schedule, viscous_residual
+from ocrl.extensions.policy_check import Objective, Paths, rollout_costs, survey
+from ocrl.extensions.ridges import sharpen
+from ocrl.support import Array, Function, Say, storage
+from ocrl.support.arguments import not_negative, positive, vector, whole
+
+MAX_COORDINATES = 10
+MAX_INPUTS = 16  # coordinates and extra inputs
+EFFORTS = ((WIDTH, SAMPLES), (16, 1500))  # of a first try, and of a second
+GOOD_GAP = 2e-4  # no second try below this
+PRINTED_STAGES = 30  # with paper=True: enough to settle on a root
+NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CheckedPolicy(Policy):
+    """Call it as `policy(q)`, or `policy(q, z)` with extra inputs, for one point or rows."""
+
+    gap: float  # the self-check: 0.01 is 1% costlier than direct optimisation
+
+    def __call__(self, q: Any, z: Any = ()) -> Array:
+        n = len(self.speed)
+        q, z = _points("q", q, n), _points("z, the extra input,", z, len(self.low) - n)
+        if q.ndim == z.ndim == 2 and len(q) != len(z):
+            raise ValueError(f"q has {len(q)} rows, but z has {len(z)}")
+        x = np.empty((*(q.shape[:-1] or z.shape[:-1]), len(self.low)))
+        x[..., :n], x[..., n:] = q, z
+        return np.array(self.rows(x)) if x.size else x[:, :n]
+
+    def __repr__(self) -> str:
+        n = len(self.speed)
+        return f"Policy(coordinates={n}, extra_inputs={len(self.low) - n}, gap={self.gap:.2g})"
+
+    def save(self, path: str | Path) -> None:
+        """Write the policy for `load_policy`."""
+        storage.save(path, "policy", {f.name: getattr(self, f.name) for f in fields(self)})
+
+
+def load_policy(path: str | Path) -> CheckedPolicy:
+    """Read what `policy.save` or a command wrote."""
+    return CheckedPolicy(**storage.load(path, "policy", [f.name for f in fields(CheckedPolicy)]))
+
+
+def deep_oc(
+    cost: Function,
+    low: Any,
+    high: Any,
+    discount: float = 0.5,
+    seed: int = 0,
+    noise: float = 0.0,
+    paper: bool = False,
+    *,
+    extra: Any = None,
+    say: Say = lambda line: None,
+) -> CheckedPolicy:
+    """Learn the optimal policy for cost(q, v) from every start q between `low` and `high`.
+
+    discount: lambda of (6), per second.
+    noise: sigma of the transition noise dq = v dt + sigma dW to train for.
+    paper: train on (11) as printed, from random weights. The result is often not optimal.
+    extra: (low, high) of extra inputs z, such as a target: cost(q, v, z) gives policy(q, z).
+    say: gets a few lines of progress.
+    """
+    (noise,), rng = not_negative("noise", noise, 1), np.random.default_rng(whole("seed", seed, 0))
+    if noise and paper:
+        raise ValueError(f"noise must be 0 with paper=True, but is {noise}")
+    objective = Objective(cost, *_read_box(low, high, extra), positive("discount", discount))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Output seems independent")  # a cost that is linear in q
+        if paper:
+            return _checked(
+                objective, _as_printed(objective, rng, say), survey(objective, rng), say
+            )
+        paths, tries = survey(objective, rng), []
+        for width, samples in EFFORTS:
+            policy = _at_rest(objective, paths, width, noise, rng)
+            policy, noisy = _with_remedies(objective, paths.floor, policy, samples, noise, rng, say)
+            tries.append(_checked(objective, policy, paths, say))
+            if tries[-1].gap < GOOD_GAP or noisy:
+                break
+    return min(tries, key=lambda policy: policy.gap)
+
+
+def _checked(objective: Objective, policy: Policy, paths: Paths, say: Say) -> CheckedPolicy:
+    gap = paths.gap(rollout_costs(objective, policy.rows, paths.starts))
+    say(f"self-check: {100 * gap:.3g}% costlier than trajectories optimised one by one")
+    return CheckedPolicy(policy.weights, policy.sizes, policy.low, policy.high, policy.speed, gap)
+
+
+def _at_fixed_z(objective: Objective, left: Function, pi: Function, x: Array, *stage: Any) -> Array:
+    """The side left(cost, policy, q, *stage) of an equation in q, at x = (q, z)."""
+    q, z = x[: objective.n], x[objective.n :]
+    return left(partial(objective.cost, z=z), lambda q: pi(anp.concatenate([q, z])), q, *stage)
+
+
+def _as_printed(objective: Objective, rng: Generator, say: Say) -> Policy:
+    start = random_policy(objective.low, objective.high, objective.half, rng)
+    stages = [(objective.discount,)] * PRINTED_STAGES
+    *_, (policy, loss) = train(
+        partial(_at_fixed_z, objective, residual), start, stages, rng.uniform
+    )
+    say(f"the loss (11) is {loss:.1e}")
+    return policy
+
+
+def _at_rest(
+    objective: Objective, paths: Paths, width: int, noise: float, rng: Generator
+) -> Policy:
+    """A policy that stands almost still, with the box and the speeds that optimal paths need."""
+    n, half, low, high = objective.n, objective.half, objective.low.copy(), objective.high.copy()
+    rates = np.sqrt(np.mean(paths.v[:, 0] ** 2, axis=0)) / half
+    rates = np.maximum(rates, 0.01 * rates.max() + 1e-6 * objective.discount)  # none may be 0
+    # (10) must hold wherever the policy or the noise leads, also outside S.
+    margin = 0.03 * half + 1.5 * noise / np.sqrt(rates + objective.discount)
+    low[:n] = np.minimum(low[:n], paths.q.min(axis=(0, 1))) - margin
+    high[:n] = np.maximum(high[:n], paths.q.max(axis=(0, 1))) + margin
+    return random_policy(low, high, rates * half, rng, width, size=0.01)
+
+
+def _with_remedies(
+    objective: Objective,
+    floor: float,
+    policy: Policy,
+    samples: int,
+    noise: float,
+    rng: Generator,
+    say: Say,
+) -> tuple[Policy, bool]:
+    """The trained policy, and whether the noise has shaped it."""
+    uniform = partial(lattice, rng)
+    n, discount = objective.n, objective.discount
+    half, x = (
+        (policy.high - policy.low)[:n] / 2,
+        uniform(policy.low, policy.high, (500, len(policy.low))),
+    )
+    # Each entry of (10) is measured in its own typical size, so that no unit matters.
+    v = policy.speed * rng.choice([-1, 1], (len(x), n))
+    p = objective.derivatives(x[:, :n], v, x[:, n:])[0][:, n:]
+    unit = np.sqrt(np.mean(p**2, axis=0)) * (discount + policy.speed / half)
+
+    def equation(*arguments: Any) -> Array:
+        return _at_fixed_z(objective, viscous_residual, *arguments, 1e-3 * half) / unit
+
+    def J(policy: Policy, starts: Array = x) -> float:
+        return rollout_costs(objective, policy.rows, starts, 1e-5).mean() - floor
+
+    stages = schedule(discount, objective.rates.max(), half * policy.speed, noise**2 / 2)
+    say(f"training: the discount falls from {stages[0][0]:.3g}, and then the viscosity")
+    policies = (policy for policy, _ in train(equation, policy, stages, uniform, samples))
+    if np.any(stages[NOISY - 1][1] == noise**2 / 2):  # rollouts without noise are no judge then
+        return next(islice(policies, NOISY, None)), True
+    smooth = cheapest(islice(policies, DISCOUNTS - 1, None), J)
+    return sharpen(objective, smooth, J, uniform), False
+
+
+def _read_box(low: Any, high: Any, extra: Any) -> tuple[Array, Array, int]:
+    """The corners of the box of x = (q, z), and n. A scalar stands for all entries of a corner."""
+    if extra is not None and not (hasattr(extra, "__len__") and len(extra) == 2):
+        raise ValueError(f"extra must be a pair (low, high), not {extra!r}")
+    boxes = []
+    for name, pair in [("", (low, high))] + ([] if extra is None else [("extra's ", extra)]):
+        size = max(len(vector(f"{name}low", pair[0])), len(vector(f"{name}high", pair[1])))
+        a, b = vector(f"{name}low", pair[0], size), vector(f"{name}high", pair[1], size)
+        if np.any(a >= b):
+            raise ValueError(f"{name}low must be below high in every entry, but they are {a}, {b}")
+        boxes.append([a, b])
+    (low, high), n = np.hstack(boxes), len(boxes[0][0])
+    if n > MAX_COORDINATES or len(low) > MAX_INPUTS:
+        raise ValueError(
+            f"{n} coordinates and {len(low) - n} extra inputs are past the limit:"
+            f" {MAX_COORDINATES} coordinates, and {MAX_INPUTS} inputs in all"
+        )
+    return low, high, n
+
+
+def _points(name: str, value: Any, size: int) -> Array:
+    array = np.atleast_1d(value)
+    if array.ndim > 2 or array.shape[-1] != size:
+        raise ValueError(f"{name} has shape {array.shape}, but needs ({size},) or (rows, {size})")
+    return vector(name, array.ravel()).reshape(array.shape) if array.size else array
