@@ -1,8 +1,9 @@
 """Deep Optimal Control on ten seeds, with default settings. Prints Markdown tables.
 
-python benchmarks/policies.py [part ...]     # planar noise arm lqr dimension printed
+python benchmarks/policies.py [part ...] [--seeds N]     # planar noise arm lqr dimension printed
 """
 
+import argparse
 import resource
 import sys
 import time
@@ -65,7 +66,7 @@ def timed(fun: Function, *args: Any, **keywords: Any) -> tuple[Any, float]:
 
 
 def reference(objective: Objective, starts: Array) -> Array:
-    """Sixteen descents from each start, with finer paths than the self-check uses."""
+    """Eighteen descents from each start, with finer paths than the self-check uses."""
     return best_paths(objective, starts, np.random.default_rng(0), guesses=8, terms=28).costs
 
 
@@ -73,7 +74,7 @@ def random_lqr(n: int, seed: int, paper: bool) -> float:
     """The policy's error for random Q and R, with a discount from 0.05 to 2 by the seed."""
     A, B = np.random.default_rng([n, seed]).normal(size=(2, n, n))
     Q, R = (M @ M.T / n + 0.1 * np.eye(n) for M in (A, B))
-    discount = np.geomspace(0.05, 2, len(SEEDS))[seed]
+    discount = np.geomspace(0.05, 2, 10)[seed % 10]
     return demos.learn_lqr(Q, R, discount, seed, paper, lambda line: None)[2]
 
 
@@ -155,7 +156,7 @@ def arm() -> None:
 
 
 def printed() -> None:
-    table("With `paper=True`", "Seeds of 10 that find the optimal policy")
+    table("With `paper=True`", f"Seeds of {len(SEEDS)} that find the optimal policy")
     for n in (1, 2, 3):
         row(f"`lqr`, n = {n}", sum(random_lqr(n, seed, True) < 0.01 for seed in SEEDS))
 
@@ -172,7 +173,12 @@ def dimension() -> None:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (planar, noise, arm, lqr, dimension, printed)}
-    for name in sys.argv[1:] or parts:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--seeds", type=int, default=len(SEEDS))
+    arguments = parser.parse_args()
+    SEEDS = range(arguments.seeds)
+    for name in arguments.parts:
         parts[name]()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"\nPeak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB")

@@ -16,7 +16,7 @@ from numpy.random import Generator
 
 from ocrl.deep_oc import SAMPLES, WIDTH, Policy, random_policy, residual, train
 from ocrl.extensions.continuation import DISCOUNTS, cheapest, lattice, schedule, viscous_residual
-from ocrl.extensions.policy_check import Objective, Paths, rollout_costs, survey
+from ocrl.extensions.policy_check import Objective, Paths, rollout_costs, self_check, survey
 from ocrl.extensions.ridges import sharpen
 from ocrl.support import Array, Function, Say, storage
 from ocrl.support.arguments import not_negative, positive, vector, whole
@@ -25,6 +25,7 @@ MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs
 EFFORTS = ((WIDTH, SAMPLES), (16, 1500))  # of a first try, and of a second
 GOOD_GAP = 2e-4  # no second try below this
+FAILED_GAP = 0.1  # an error above this: the policy heads for a wrong goal, or for none
 PRINTED_STAGES = 30  # with paper=True: enough to settle on a root
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
 
@@ -77,6 +78,8 @@ def deep_oc(
     paper: train on (11) as printed, from random weights. The result is often not optimal.
     extra: (low, high) of extra inputs z, such as a target: cost(q, v, z) gives policy(q, z).
     say: gets a few lines of progress.
+
+    Raises a ValueError if the policy fails its self-check, unless `paper` is set.
     """
     (noise,), rng = not_negative("noise", noise, 1), np.random.default_rng(whole("seed", seed, 0))
     if noise and paper:
@@ -88,18 +91,27 @@ def deep_oc(
             return _checked(
                 objective, _as_printed(objective, rng, say), survey(objective, rng), say
             )
-        paths, tries = survey(objective, rng), []
+        best, tries = survey(objective, rng), []
         for width, samples in EFFORTS:
-            policy = _at_rest(objective, paths, width, noise, rng)
-            policy, noisy = _with_remedies(objective, paths.floor, policy, samples, noise, rng, say)
-            tries.append(_checked(objective, policy, paths, say))
+            policy = _at_rest(objective, best[0], width, noise, rng)
+            policy, noisy = _with_remedies(
+                objective, best[0].floor, policy, samples, noise, rng, say
+            )
+            tries.append(_checked(objective, policy, best, say))
             if tries[-1].gap < GOOD_GAP or noisy:
                 break
-    return min(tries, key=lambda policy: policy.gap)
+    policy = min(tries, key=lambda policy: policy.gap)
+    if policy.gap > FAILED_GAP and self_check(objective, best, policy.rows, noise) > FAILED_GAP:
+        raise ValueError(
+            f"the self-check failed: the policy is {100 * policy.gap:.3g}% costlier than direct"
+            " optimisation. The cost may have detail too fine for so large a box: shrink the box,"
+            " widen the cost's wells and hills, or try another seed"
+        )
+    return policy
 
 
-def _checked(objective: Objective, policy: Policy, paths: Paths, say: Say) -> CheckedPolicy:
-    gap = paths.gap(rollout_costs(objective, policy.rows, paths.starts))
+def _checked(objective: Objective, policy: Policy, best: list[Paths], say: Say) -> CheckedPolicy:
+    gap = self_check(objective, best, policy.rows)
     say(f"self-check: {100 * gap:.3g}% costlier than trajectories optimised one by one")
     return CheckedPolicy(policy.weights, policy.sizes, policy.low, policy.high, policy.speed, gap)
 

@@ -18,6 +18,9 @@ from ocrl.support.functions import checked, hessian
 from ocrl.support.least_squares import adapt
 
 RUINOUS = 1e100  # J of a policy that runs away: finite, so that means and JSON can hold it
+STARTS = 32  # of the self-check
+REACHES, PLACES = (1, 3, 9), 256  # goals are sought in boxes of these sizes, at so many places each
+DETAIL = 0.02  # of the box's half-width: the network may overlook a hill that is narrower
 
 
 class Objective:
@@ -51,6 +54,12 @@ class Objective:
         """The gradients (N, 2n) and Hessians (N, 2n, 2n) of r over (q, v), at N rows."""
         return self._derivatives(np.hstack([q, v]), z)
 
+    def resting(self, x: Array) -> Array:
+        """r(q, 0) at points x (..., n + extra inputs); infinite where it is undefined."""
+        with np.errstate(all="ignore"):
+            r = self.rows(x.reshape(-1, len(self.low)), np.zeros(self.n))
+        return np.where(np.isnan(r), np.inf, r).reshape(x.shape[:-1])
+
     def _require_convex(self, name: str, x: Array, v: Array) -> None:
         """Legendre's condition. Without it, chattering between velocities beats any policy."""
         n = self.n
@@ -70,7 +79,7 @@ class Objective:
 
     def _balance(self, x: Array) -> Array:
         """The rates at which the cost of moving equals the spread of the cost of resting."""
-        resting = self.rows(x, np.zeros(self.n))
+        resting = self.resting(x)
         candidates, rates = self.discount * 1.5 ** np.arange(-5, 40), []
         for step in np.diag(self.half):
             v = candidates[:, None] * step
@@ -125,42 +134,70 @@ class Paths:
     costs: Array  # (S,): J
     floor: float  # J if r were always at its lowest value on these paths
 
-    def gap(self, costs: Array) -> float:
-        """By what share `costs` exceed these on average. A constant in r does not change it."""
-        excess = np.maximum(costs - self.costs, 0).mean()  # a lucky start must not hide a bad one
-        best = self.costs.mean() - self.floor
-        return float(excess / max(best, 1e-9 * abs(self.floor), 1e-12))
 
-
-def survey(objective: Objective, rng: Generator) -> Paths:
-    """The best paths from 32 starts, for the self-check and to see where optimal paths lead."""
-    low, high = objective.low, objective.high
-    starts = rng.uniform(low, high, (32, len(low)))
+def survey(objective: Objective, rng: Generator) -> list[Paths]:
+    """The best paths from all over the box, and from round its goal if that has fine detail."""
+    n, low, high = objective.n, objective.low, objective.high
+    places = rng.uniform(low, high, (STARTS * PLACES, len(low)))
+    starts = places[:STARTS].copy()
     # Paths tend to leave the box at its corners. With extra inputs a corner pairs the most extreme
     # start with the most extreme input: too rare a case to decide where the network is trained.
-    if len(low) == objective.n:
+    if len(low) == n:
         starts[::2] = np.where(starts[::2] < (low + high) / 2, low, high)
+    starts[1] = places[objective.resting(places).argmin()]  # or all may lie on a plateau
     paths = best_paths(objective, starts, rng)
-    if not np.all(np.abs(paths.q - starts[:, None, : objective.n]) < 1e6 * objective.half):
+    if not np.all(np.abs(paths.q - starts[:, None, :n]) < 1e6 * objective.half):
         raise ValueError("J has no minimum: the cost keeps falling as q runs away from the box")
-    return paths
+    near = np.tile(starts[1], (PLACES, 1))
+    near[:, :n] = paths.q[1, -1] + DETAIL * objective.half * rng.uniform(-1, 1, (PLACES, n))
+    H = objective.derivatives(near[:, :n], np.zeros((PLACES, n)), near[:, n:])[1]
+    hilly = np.any(np.einsum("kii->ki", H)[:, :n] @ objective.half**2 < 0)  # by the Laplacian
+    return [paths, best_paths(objective, near[:STARTS], rng)] if hilly else [paths]
+
+
+def self_check(
+    objective: Objective, best: list[Paths], policy: Function, noise: float = 0
+) -> float:
+    """By what share the policy's mean J exceeds the `best` of a survey, in its worst region.
+
+    Rollouts have no noise. Against `noise`, caution may cost what a kick off the best path would.
+    """
+    n, discount, gaps = objective.n, objective.discount, []
+    kicks = noise / np.sqrt(discount) * np.eye(n, len(objective.low))
+    for paths in best:
+        x = np.repeat(paths.starts[:, None], len(paths.t), axis=1)
+        x[..., :n] = paths.q
+        kicked = np.array([objective.resting(x + kick) for kick in (*kicks, *-kicks)])
+        resting = objective.resting(x)
+        caution = np.abs(kicked - resting).max(axis=(0, 2)) / discount
+        excess = rollout_costs(objective, policy, paths.starts) - paths.costs - caution
+        # Counted from the floor, a constant in r does not matter. Where the best paths cost no more
+        # than that, the measure is a small part of what a short wait would cost.
+        wait = (resting[:, 0].mean() - discount * paths.floor) / (discount + objective.rates.max())
+        scale = max(paths.costs.mean() - paths.floor, 1e-3 * wait, 1e-9 * abs(paths.floor), 1e-12)
+        gaps.append(float(np.maximum(excess, 0).mean() / scale))  # a lucky start hides no bad one
+    return max(gaps)
 
 
 def best_paths(
     objective: Objective, starts: Array, rng: Generator, guesses: int = 4, terms: int = 20
 ) -> Paths:
-    """Direct optimisation of (1) from each row of `starts`, with two rounds of `guesses` each.
+    """Direct optimisation of (1) from each row of `starts`, in two rounds.
 
-    First a path stays, heads for the cheapest place, or for random ones, by random detours.
-    Then it tries the routes that the nearest starts found.
+    First a path stays, or heads by a random detour for the cheapest place within each of `REACHES`
+    or for one of `guesses` - 2 random ones. Then it tries the routes of `guesses` nearby starts.
     """
     n, low, high, each = objective.n, objective.low, objective.high, np.arange(len(starts))
-    optimiser = PathOptimiser(objective, terms)
-    ends = np.repeat(starts[:, None], 64 + guesses, axis=1)
-    ends[:, 1:, :n] = rng.uniform(low[:n], high[:n], ends[:, 1:, :n].shape)
-    resting = objective.rows(ends.reshape(-1, len(low)), np.zeros(n)).reshape(len(starts), -1)
-    ends[:, 1] = ends[each, resting.argmin(axis=1)]
-    way = (ends[:, :guesses] - starts[:, None])[..., :n]
+    optimiser, centre = PathOptimiser(objective, terms), (low + high)[:n] / 2
+    places, ends = np.repeat(starts[:, None], PLACES, axis=1), [starts]
+    for reach in reversed(REACHES):
+        places[..., :n] = centre + reach * objective.half * rng.uniform(
+            -1, 1, (len(each), PLACES, n)
+        )
+        ends.append(places[each, objective.resting(places).argmin(axis=1)])
+    way = (
+        np.stack([*ends, *places.swapaxes(0, 1)[2:guesses]], axis=1)[..., :n] - starts[:, None, :n]
+    )
     size = np.abs(way / objective.half).max(axis=2, keepdims=True) * objective.half
     _, c = optimiser.best_of(starts, optimiser.guess(way, size * rng.normal(size=way.shape)))
     apart = starts - starts[:, None]

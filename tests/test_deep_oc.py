@@ -1,6 +1,7 @@
 """Deep Optimal Control against answers known from elsewhere: Riccati, differences and a grid."""
 
 import json
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from scipy.linalg import solve_continuous_are
 from ocrl import deep_oc, load_policy, main
 from ocrl.commands import policy_demos as demos
 from ocrl.deep_oc import random_policy, residual, train
-from ocrl.extensions.continuation import viscous_residual
-from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
+from ocrl.extensions import policies
+from ocrl.extensions.continuation import cheapest, lattice, viscous_residual
+from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs, self_check
 from ocrl.support import storage
 
 seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
@@ -128,13 +130,41 @@ def tilted_wells(q, v):
     return (q[0] ** 2 - 1) ** 2 + 0.1 * q[0] + v @ v
 
 
-def test_the_policy_jumps_where_the_unequal_goals_cost_the_same():
-    policy = deep_oc(tilted_wells, -1.5, 1.5)
-    objective = Objective(tilted_wells, np.array([-1.5]), np.array([1.5]), 1, 0.5)
-    starts = np.linspace(-1.5, 1.5, 61)[:, None]
-    best = best_paths(objective, starts, np.random.default_rng(0))
-    assert np.max(rollout_costs(objective, policy.rows, starts) - best.costs) < 0.01
-    assert policy(0.05) < 0 < policy(0.4)  # past the hilltop, the deeper well is still better
+def three_wells(q, v):
+    centres, depths = np.array([[1.1, 0.6], [-1, 0.9], [-0.2, -1.2]]), np.array([2, 1.6, 1.3])
+    return 0.1 * q @ q - depths @ anp.exp(-anp.sum((q - centres) ** 2, axis=1) / 0.7) + 2 + v @ v
+
+
+def test_the_policy_jumps_where_the_unequal_goals_cost_the_same(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", policies.EFFORTS[:1])
+    objective, starts = Objective(three_wells, *demos.PLANE, 2, 0.5), demos.grid(20)
+    costs = rollout_costs(objective, deep_oc(three_wells, *demos.PLANE, seed=1).rows, starts)
+    best = best_paths(objective, starts, np.random.default_rng(0), terms=12)
+    assert demos.gaps(costs, best.costs)[1] < 0.015  # several times that without `sharpen`
+
+
+def test_a_well_outside_the_box_is_found():
+    def cost(q, v):
+        return 0.1 * q @ q + 5 * (1 - anp.exp(-((q[0] - 2) ** 2 + q[1] ** 2) / 0.1)) + v @ v
+
+    objective, policy = Objective(cost, -np.ones(2), np.ones(2), 2, 0.5), deep_oc(cost, [-1, -1], 1)
+    assert rollout_costs(objective, policy.rows, np.array([[1.0, 0.0]])) < 4.5
+
+
+def test_a_poor_first_try_is_followed_by_a_second(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", ((1, 100), (8, 300)))
+    policy = deep_oc(lambda q, v: q[0] ** 4 + v @ v, -1, 1)
+    assert policy.sizes[1] == 8 and policy.gap < 1e-3
+
+
+def test_the_cheapest_stage_is_kept_and_training_stops_soon_after():
+    stages = iter([5, 3, 4, 2, 6, 7, 8, 9])
+    assert cheapest(stages, float) == 2 and list(stages) == [9]
+
+
+def test_samples_leave_no_hole():
+    x = lattice(np.random.default_rng(0), np.zeros(2), np.ones(2), (1000, 2))
+    assert np.histogram2d(*x.T, bins=16)[0].min() > 0  # independent draws leave 5 cells empty
 
 
 def test_a_policy_for_noise_matches_the_solution_on_a_grid():
@@ -165,7 +195,7 @@ def test_both_sides_of_the_self_check_give_the_riccati_value(n, discount, seed):
     value, best = np.sum(q @ P * q, axis=1), best_paths(objective, q, rng)
     assert error(best.costs, value) < 1e-5
     assert error(rollout_costs(objective, lambda q: -q @ K.T, q), value) < 1e-5
-    assert best.gap(rollout_costs(objective, lambda q: -q @ K.T - 0.5 * q, q)) > 1e-3
+    assert self_check(objective, [best], lambda q: -q @ K.T - 0.5 * q) > 1e-3
 
 
 def test_direct_optimisation_gives_the_reference_values_of_navigate():
@@ -174,6 +204,33 @@ def test_direct_optimisation_gives_the_reference_values_of_navigate():
     costs = best_paths(objective, np.vstack([quarter, [0, 0]]), rng).costs
     assert costs[:-1].mean() == pytest.approx(1.1171, abs=1e-4)  # from another optimiser
     assert costs[-1] == pytest.approx(0.6293, abs=1e-4)
+
+
+def narrow_well(q, v):
+    return 1 - anp.exp(-q @ q) + v @ v
+
+
+def test_a_failed_self_check_is_an_error(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", ((4, 100),))
+    with pytest.raises(ValueError, match=r"self-check failed.*shrink"):
+        deep_oc(narrow_well, -100, 100)
+
+
+@pytest.mark.parametrize("cost", [narrow_well, demos.navigate_cost])
+def test_the_gap_on_a_large_box_is_that_of_the_starts_near_the_goal(cost):
+    # Right from afar, but not from where it matters: it rests, or heads between the goals.
+    objective = Objective(cost, np.full(2, -100.0), np.full(2, 100.0), 2, 0.5)
+    gain = 0 if cost is narrow_well else (np.sqrt(0.5**2 + 2) - 0.5) / 2
+    best = policies.survey(objective, np.random.default_rng(0))
+    assert 0.1 < self_check(objective, best, lambda q: -gain * q) < 1
+
+
+def test_caution_against_noise_is_no_failure():
+    assert deep_oc(tilted_wells, -1.5, 1.5, noise=3).gap > 1
+
+
+def test_an_optimum_that_costs_nothing_is_no_failure():
+    assert deep_oc(lambda q, v: (v[0] - 1) ** 2, -1, 1)(0.5) == pytest.approx(1, rel=0.01)
 
 
 # ---- Using a policy
@@ -276,7 +333,13 @@ def test_the_obstacle_command(tmp_path):
     assert (tmp_path / "obstacle.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_navigate_command(tmp_path, capsys, monkeypatch):
+@pytest.fixture
+def coarse_clock(monkeypatch):
+    """A process clock that never gets to tick: the worst case of one that ticks every 15.6 ms."""
+    monkeypatch.setattr(time, "process_time", lambda: 0.0156)
+
+
+def test_the_navigate_command(tmp_path, capsys, monkeypatch, coarse_clock):
     monkeypatch.setattr(demos, "DRAWS", 40)
     cost = command("navigate", tmp_path)["cost"]
     assert cost["policy"] == pytest.approx(2.21, rel=0.1)  # a grid solution's, on other draws
@@ -285,7 +348,7 @@ def test_the_navigate_command(tmp_path, capsys, monkeypatch):
     assert len(capsys.readouterr().out.splitlines()) < 10
 
 
-def test_the_arm_command(tmp_path):
+def test_the_arm_command(tmp_path, coarse_clock):
     cost = command("arm", tmp_path)["cost"]
     assert cost["policy"] == pytest.approx(cost["replanning"], rel=0.005)
     assert (tmp_path / "arm.png").exists() and (tmp_path / "arm.gif").exists()
