@@ -20,7 +20,7 @@ from ocrl.support.batching import batched
 DISCOUNT = 0.5  # lambda, per second
 DT, STEPS = 0.05, 160  # of the simulations
 TIMES = DT * np.arange(STEPS)
-DRAWS = 200  # of noise: they settle a difference between controllers to under 1%
+DRAWS = 100  # of noise: they settle a difference between controllers to about 1%
 PLANE = np.full(2, -2.0), np.full(2, 2.0)
 GOALS = np.array([[-1.0, 0.0], [1.0, 0.0]])
 START = np.array([0.05, 1.5])  # just right of the ridge between the goals
@@ -144,7 +144,8 @@ def arm(seed: int, paper: bool, say: Say) -> Demo:
     say("arm: training for every pose and every target")
     policy = deep_oc(arm_cost, *JOINTS, DISCOUNT, seed, paper=paper, extra=TARGETS, say=say)
     say("arm: following a moving target, with the policy and by replanning")
-    objective = Objective(arm_cost, *np.hstack([JOINTS, TARGETS]), 2, DISCOUNT)
+    low, high = np.hstack([JOINTS, TARGETS])
+    objective = Objective(arm_cost, low, high, 2, DISCOUNT)
     laws = {"policy": follower(policy), "replanning": replanner(objective, POSE[None])}
     runs = {name: follow_target(objective, law) for name, law in laws.items()}
     costs = {name: float(run.costs[0]) for name, run in runs.items()}

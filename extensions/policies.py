@@ -26,6 +26,8 @@ MAX_INPUTS = 16  # coordinates and extra inputs
 EFFORTS = ((WIDTH, SAMPLES), (16, 1500))  # of a first try, and of a second
 GOOD_GAP = 2e-4  # no second try below this
 FAILED_GAP = 0.1  # an error above this: the policy heads for a wrong goal, or for none
+JUDGES = 500  # starts whose rollouts choose a stage: enough for some to lie near each ridge
+MARGIN, SPREAD = 0.03, 1.5  # samples reach past the paths: in half-widths, and deviations of noise
 PRINTED_STAGES = 30  # with paper=True: enough to settle on a root
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
 
@@ -140,7 +142,7 @@ def _at_rest(
     rates = np.sqrt(np.mean(paths.v[:, 0] ** 2, axis=0)) / half
     rates = np.maximum(rates, 0.01 * rates.max() + 1e-6 * objective.discount)  # none may be 0
     # (10) must hold wherever the policy or the noise leads, also outside S.
-    margin = 0.03 * half + 1.5 * noise / np.sqrt(rates + objective.discount)
+    margin = MARGIN * half + SPREAD * noise / np.sqrt(rates + objective.discount)
     low[:n] = np.minimum(low[:n], paths.q.min(axis=(0, 1))) - margin
     high[:n] = np.maximum(high[:n], paths.q.max(axis=(0, 1))) + margin
     return random_policy(low, high, rates * half, rng, width, size=0.01)
@@ -158,10 +160,8 @@ def _with_remedies(
     """The trained policy, and whether the noise has shaped it."""
     uniform = partial(lattice, rng)
     n, discount = objective.n, objective.discount
-    half, x = (
-        (policy.high - policy.low)[:n] / 2,
-        uniform(policy.low, policy.high, (500, len(policy.low))),
-    )
+    half = (policy.high - policy.low)[:n] / 2
+    x = uniform(policy.low, policy.high, (JUDGES, len(policy.low)))
     # Each entry of (10) is measured in its own typical size, so that no unit matters.
     v = policy.speed * rng.choice([-1, 1], (len(x), n))
     p = objective.derivatives(x[:, :n], v, x[:, n:])[0][:, n:]

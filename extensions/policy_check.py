@@ -19,7 +19,7 @@ from ocrl.support.least_squares import adapt
 
 RUINOUS = 1e100  # J of a policy that runs away: finite, so that means and JSON can hold it
 STARTS = 32  # of the self-check
-REACHES, PLACES = (1, 3, 9), 256  # goals are sought in boxes of these sizes, at so many places each
+REACHES, PLACES = (9, 3, 1), 256  # goals are sought in boxes of these sizes, at so many places each
 DETAIL = 0.02  # of the box's half-width: the network may overlook a hill that is narrower
 
 
@@ -184,22 +184,18 @@ def best_paths(
 ) -> Paths:
     """Direct optimisation of (1) from each row of `starts`, in two rounds.
 
-    First a path stays, or heads by a random detour for the cheapest place within each of `REACHES`
-    or for one of `guesses` - 2 random ones. Then it tries the routes of `guesses` nearby starts.
+    First a path stays, heads for the cheapest place within each of `REACHES`, or for one of
+    `guesses` - 2 random places. Then it tries the routes of the `guesses` nearest starts.
     """
     n, low, high, each = objective.n, objective.low, objective.high, np.arange(len(starts))
     optimiser, centre = PathOptimiser(objective, terms), (low + high)[:n] / 2
     places, ends = np.repeat(starts[:, None], PLACES, axis=1), [starts]
-    for reach in reversed(REACHES):
-        places[..., :n] = centre + reach * objective.half * rng.uniform(
-            -1, 1, (len(each), PLACES, n)
-        )
+    for reach in np.outer(REACHES, objective.half):
+        places[..., :n] = rng.uniform(centre - reach, centre + reach, (len(starts), PLACES, n))
         ends.append(places[each, objective.resting(places).argmin(axis=1)])
-    way = (
-        np.stack([*ends, *places.swapaxes(0, 1)[2:guesses]], axis=1)[..., :n] - starts[:, None, :n]
-    )
-    size = np.abs(way / objective.half).max(axis=2, keepdims=True) * objective.half
-    _, c = optimiser.best_of(starts, optimiser.guess(way, size * rng.normal(size=way.shape)))
+    ends += [places[:, i] for i in range(2, guesses)]
+    way = (np.stack(ends, axis=1) - starts[:, None])[..., :n]
+    _, c = optimiser.best_of(starts, optimiser.guess(way))
     apart = starts - starts[:, None]
     near = np.argsort(((apart / (high - low)) ** 2).sum(axis=2), axis=1)[:, :guesses]
     return optimiser.best_of(starts, c[near] + optimiser.guess(apart[each[:, None], near, :n]))[0]
@@ -217,13 +213,12 @@ class PathOptimiser:
         self.objective = objective
         self.t, self.weights, self.basis = _basis(tau, objective.discount, terms)
         self.pairs = np.einsum("t,tak,tbl->tabkl", self.weights, self.basis, self.basis)
-        root, decay = np.sqrt(self.weights)[:, None], np.exp(-rate * self.t)
-        shapes = np.column_stack([1 - decay, decay * (1 - decay)])
-        self.shapes = np.linalg.lstsq(root * self.basis[:, 0], root * shapes, 1e-3)[0]
+        root, settle = np.sqrt(self.weights)[:, None], 1 - np.exp(-rate * self.t[:, None])
+        self.settle = np.linalg.lstsq(root * self.basis[:, 0], root * settle, 1e-3)[0]
 
-    def guess(self, way: Array, detour: Array | float = 0.0) -> Array:
+    def guess(self, way: Array) -> Array:
         """The coefficients (..., K, n) of paths that move by `way` (..., n) and settle."""
-        return self.shapes @ np.stack(np.broadcast_arrays(way, detour), axis=-2)
+        return self.settle * way[..., None, :]
 
     def best_of(self, starts: Array, c: Array) -> tuple[Paths, Array]:
         """From G guesses c (S, G, K, n) for each start: the best paths, and their coefficients."""

@@ -39,7 +39,7 @@ def sharpen(objective: Objective, smooth: Policy, J: Function, uniform: Function
             break
         near = np.argsort(-jump)[:NEAR]
         far = np.setdiff1d(np.arange(SURVEYED), near)[:FAR]
-        if not done:  # judge from starts that stress the ridges
+        if not done:  # judge from starts of which two in three lie at the ridges
             starts = x[np.append(near[:1000], far[:500])]
             least = (1 - WORTH) * J(smooth, starts)
         better = look_ahead(objective, policy, x[near], options[:, near], dt)

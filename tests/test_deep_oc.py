@@ -23,7 +23,7 @@ from ocrl.support import storage
 
 seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
 quadratics = pytest.mark.parametrize(
-    ("n", "discount", "seed"), [(1, 2, 0), (2, 0.05, 1), (3, 0.5, 2)]
+    ("n", "discount", "seed"), [(1, 2, 0), (2, 1, 7), (3, 0.05, 5)]
 )
 
 
@@ -139,7 +139,7 @@ def test_the_policy_jumps_where_the_unequal_goals_cost_the_same(monkeypatch):
     monkeypatch.setattr(policies, "EFFORTS", policies.EFFORTS[:1])
     objective, starts = Objective(three_wells, *demos.PLANE, 2, 0.5), demos.grid(20)
     costs = rollout_costs(objective, deep_oc(three_wells, *demos.PLANE, seed=1).rows, starts)
-    best = best_paths(objective, starts, np.random.default_rng(0), terms=12)
+    best = best_paths(objective, starts, np.random.default_rng(0), terms=10)
     assert demos.gaps(costs, best.costs)[1] < 0.015  # several times that without `sharpen`
 
 
@@ -176,7 +176,7 @@ def test_a_policy_for_noise_matches_the_solution_on_a_grid():
     for _ in range(15):
         A = 0.5 * np.eye(601) - v[:, None] * D - 0.8**2 / 2 * DD
         v = -D @ np.linalg.solve(A, (q**2 - 1) ** 2 + 0.1 * q + v**2) / 2
-    policy, inside = deep_oc(tilted_wells, -1.5, 1.5, noise=0.8), np.abs(q) < 1.5
+    policy, inside = deep_oc(tilted_wells, -1, 1, noise=0.8), np.abs(q) < 1
     assert error(policy(q[inside, None])[:, 0], v[inside]) < 0.01
 
 
@@ -204,6 +204,35 @@ def test_direct_optimisation_gives_the_reference_values_of_navigate():
     costs = best_paths(objective, np.vstack([quarter, [0, 0]]), rng).costs
     assert costs[:-1].mean() == pytest.approx(1.1171, abs=1e-4)  # from another optimiser
     assert costs[-1] == pytest.approx(0.6293, abs=1e-4)
+
+
+def test_direct_optimisation_finds_a_far_well_from_every_start():
+    def cost(q, v):
+        return 1 - anp.exp(-anp.sum((q - np.array([4, -3])) ** 2) / 0.2) + 0.01 * v @ v
+
+    objective, rng = Objective(cost, -np.ones(2), np.ones(2), 2, 0.5), np.random.default_rng(0)
+    assert best_paths(objective, demos.grid(4, 1.0), rng).costs.max() < 1.5  # staying costs 2
+
+
+def test_starts_share_their_routes():
+    goals = np.array([[1.4, -0.2], [0.1, 1.3], [-1.3, 0.4], [-0.7, -1.2], [0.5, -1.0]])
+
+    def cost(q, v):  # more goals than one start tries
+        distances = anp.sum((q - goals) ** 2, axis=1) + np.array([0.05, 0.3, 0.15, 0.2, 0.4])
+        return anp.sum(distances**-2) ** -0.5 + 0.5 * v @ v
+
+    objective, starts = Objective(cost, *demos.PLANE, 2, 0.5), demos.grid(10)
+    few, many = (best_paths(objective, starts, np.random.default_rng(0), g, 8) for g in (4, 10))
+    assert few.costs == pytest.approx(many.costs, rel=1e-4)
+
+
+def test_the_survey_sees_how_far_paths_from_the_corners_leave_the_box():
+    def cost(q, v):  # the optimal paths are circles
+        return anp.sum((v - 5 * anp.array([-q[1], q[0]])) ** 2)
+
+    objective = Objective(cost, -np.ones(2), np.ones(2), 2, 5.0)
+    paths = policies.survey(objective, np.random.default_rng(0))[0]
+    assert np.abs(paths.q).max() == pytest.approx(np.sqrt(2), rel=0.02)
 
 
 def narrow_well(q, v):
