@@ -100,7 +100,7 @@ def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance
                 break
         if before - J <= tolerance * abs(J) and expected <= np.sqrt(tolerance) * abs(J) and mu < 1:
             return hand_over(problem, x, u, j + 1)  # at a kink, `expected` never falls to zero
-        if J < before:
+        if before > J:
             mu = adapt(mu, improved=True)
         else:
             mu, longest = max(adapt(mu, improved=False), LEAST_MU), 0

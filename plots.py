@@ -33,7 +33,7 @@ def save(picture: Any, path: Path) -> None:
         picture.savefig(path, dpi=110)
     else:
         picture.save(path, writer="pillow", dpi=70)
-    plt.close(getattr(picture, "figure", None))
+    plt.close(picture if isinstance(picture, Figure) else picture._fig)
 
 
 def as_text(names: Sequence[str]) -> list[str]:
@@ -146,8 +146,6 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
 class Animation(FuncAnimation):
     """It plays in a notebook too."""
 
-    figure: Figure
-
     def _repr_html_(self) -> str:
         return self.to_jshtml()
 
@@ -180,6 +178,4 @@ def animation(scenes: dict[str, Array], dt: float, draw: Callable[[Array], Any])
         body.set_data(*frame[1].T)
         base.set_data(*frame[1][:1].T)
 
-    result = Animation(figure, show, frames, interval=1000 * min(stride * dt, 1 / FPS))
-    result.figure = figure
-    return result
+    return Animation(figure, show, frames, interval=1000 * min(stride * dt, 1 / FPS))

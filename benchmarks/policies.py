@@ -1,8 +1,9 @@
 """Deep Optimal Control on ten seeds, with default settings. Prints Markdown tables.
 
-python benchmarks/policies.py [part ...]     # planar noise arm lqr dimension printed
+python benchmarks/policies.py [part ...] [--seeds N]     # planar noise arm lqr dimension printed
 """
 
+import argparse
 import resource
 import sys
 import time
@@ -13,7 +14,7 @@ import numpy as np
 
 from ocrl.commands import policy_demos as demos
 from ocrl.commands.policy_demos import DISCOUNT, PLANE, START
-from ocrl.deep_oc import MAX_COORDINATES, deep_oc
+from ocrl.extensions.policies import MAX_COORDINATES, deep_oc
 from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
 from ocrl.support import Array, Function
 
@@ -65,7 +66,7 @@ def timed(fun: Function, *args: Any, **keywords: Any) -> tuple[Any, float]:
 
 
 def reference(objective: Objective, starts: Array) -> Array:
-    """Sixteen descents from each start, with finer paths than the self-check uses."""
+    """Eighteen descents from each start, with finer paths than the self-check uses."""
     return best_paths(objective, starts, np.random.default_rng(0), guesses=8, terms=28).costs
 
 
@@ -73,7 +74,7 @@ def random_lqr(n: int, seed: int, paper: bool) -> float:
     """The policy's error for random Q and R, with a discount from 0.05 to 2 by the seed."""
     A, B = np.random.default_rng([n, seed]).normal(size=(2, n, n))
     Q, R = (M @ M.T / n + 0.1 * np.eye(n) for M in (A, B))
-    discount = np.geomspace(0.05, 2, len(SEEDS))[seed]
+    discount = np.geomspace(0.05, 2, 10)[seed % 10]
     return demos.learn_lqr(Q, R, discount, seed, paper, lambda line: None)[2]
 
 
@@ -124,29 +125,30 @@ def noise() -> None:
         return demos.simulate(objective, law, START, kicks).costs, 1e3 * alone.seconds
 
     policies = [deep_oc(demos.navigate_cost, *PLANE, seed=seed, noise=0.5) for seed in SEEDS]
-    J, ms = zip(*(measure(lambda k, q, p=p: p(q)) for p in policies), strict=True)
+    J, ms = zip(*(measure(demos.follower(p)) for p in policies), strict=True)
     dearest = max(J, key=np.mean)
     table("Controller", "Mean cost", "Against the costliest seed", "ms a step")
     row("Policy", span(np.mean(J, axis=1), ".4f"), "", span(ms, ".3f"))
-    laws, gain = demos.baselines(objective, kicks)
-    for name, law in zip((f"Tracker, gain {gain}", "Replanning"), laws.values(), strict=True):
+    track, gain = demos.tracker(objective, kicks)
+    laws = {f"Tracker, gain {gain}": track, "Replanning": demos.replanner(objective, demos.GOALS)}
+    for name, law in laws.items():
         costs, each = measure(law)
         more = (costs - dearest) / dearest.mean()
         spread = more.std() / np.sqrt(len(more))
         row(name, f"{costs.mean():.4f}", f"{more.mean():+.1%} ± {spread:.1%}", f"{each:.3f}")
-    seconds = demos.replan_with_ilqr(objective, START, kicks[:, :1]).seconds
-    row("Replanning with iLQR (one draw)", "", "", f"{1e3 * seconds:.1f}")
 
 
 def arm() -> None:
     low, high = np.hstack([demos.JOINTS, demos.TARGETS])
     objective = Objective(demos.arm_cost, low, high, 2, DISCOUNT)
     starts = np.random.default_rng(0).uniform(low, high, (200, 4))
-    best, replanning, results = reference(objective, starts), demos.follow_target(None), []
+    best, results = reference(objective, starts), []
+    replanning = demos.follow_target(objective, demos.replanner(objective, demos.POSE[None]))
     for seed in SEEDS:
         policy, s = timed(deep_oc, demos.arm_cost, *demos.JOINTS, seed=seed, extra=demos.TARGETS)
         gap = demos.gaps(rollout_costs(objective, policy.rows, starts, 1e-8), best)[0]
-        results.append((gap, demos.follow_target(policy).costs[0] / replanning.costs[0] - 1, s))
+        following = demos.follow_target(objective, demos.follower(policy))
+        results.append((gap, following.costs[0] / replanning.costs[0] - 1, s))
     gaps, moving, seconds = np.transpose(results)
     table("Mean gap (target 0.05%)", "Moving target (within 0.5%)", "CPU s", "Seeds that miss")
     met = (gaps < 5e-4) & (np.abs(moving) < 5e-3)
@@ -154,7 +156,7 @@ def arm() -> None:
 
 
 def printed() -> None:
-    table("With `paper=True`", "Seeds of 10 that find the optimal policy")
+    table("With `paper=True`", f"Seeds of {len(SEEDS)} that find the optimal policy")
     for n in (1, 2, 3):
         row(f"`lqr`, n = {n}", sum(random_lqr(n, seed, True) < 0.01 for seed in SEEDS))
 
@@ -171,7 +173,12 @@ def dimension() -> None:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (planar, noise, arm, lqr, dimension, printed)}
-    for name in sys.argv[1:] or parts:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--seeds", type=int, default=len(SEEDS))
+    arguments = parser.parse_args()
+    SEEDS = range(arguments.seeds)
+    for name in arguments.parts:
         parts[name]()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"\nPeak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB")

@@ -17,6 +17,7 @@ from scipy.linalg import block_diag
 import ocrl
 from ocrl import dynamics
 from ocrl.deep_oc import residual as equation_10
+from ocrl.extensions.continuation import viscous_residual
 from ocrl.ilqr import riccati_step as equations_27_to_31
 
 RIGHT = "Right: your function agrees with the library."
@@ -239,12 +240,12 @@ def residual(yours: Callable) -> str:
 
 
 def noise_term(yours: Callable) -> str:
-    """Lesson 6, against what `nu` adds to `deep_oc.residual`."""
+    """Lesson 6, against what `viscous_residual` adds to `deep_oc.residual`."""
     q, sigma = np.array([0.7, -0.9]), 0.6
 
     def library(*nu):  # under this cost the momentum is the policy
         args = (lambda q, v: q @ q + v @ v / 2), _field, q, 0.5
-        return equation_10(*args, nu=np.array(nu)) - equation_10(*args)
+        return viscous_residual(*args, np.array(nu)) - equation_10(*args)
 
     nu = sigma**2 / 2
     mistakes = {

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from ocrl.extensions.shooting import shoot
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from ocrl.extensions.shooting import shoot
 from ocrl.support import Array
 from ocrl.support.data import deviation, nonzero
 from ocrl.support.episodes import Episode, Plant, enough_samples, reach
@@ -89,7 +89,14 @@ def follow_while_near(plant: Plant, plan: Any, model: Any, rng: Generator) -> Ep
         if left is None and k < len(plan.u) and np.any(np.abs(x[-1] - plan.x[k]) > limit):
             left = k
         window = max(len(plan.u) // 10, 1)
-        if SETTLE and left is None and arrival + window <= k < len(plan.u) and np.any(np.abs(np.mean(x[-window:] - plan.x[k + 1 - window : k + 1], axis=0)) > allowed):
+        if (
+            SETTLE
+            and left is None
+            and arrival + window <= k < len(plan.u)
+            and np.any(
+                np.abs(np.mean(x[-window:] - plan.x[k + 1 - window : k + 1], axis=0)) > allowed
+            )
+        ):
             left = k
         over = left is not None and k >= min(left + len(more) - 1, len(plan.u))
         return "left the plan" if over else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from ocrl.extensions.horizons import HORIZONS, ROUGHLY, extended, followed, shortened
 from typing import Any
 
 import autograd.numpy as anp
@@ -10,10 +9,11 @@ import numpy as np
 
 from ocrl.extensions import caution, exploration
 from ocrl.extensions.collocation import collocation
+from ocrl.extensions.horizons import HORIZONS, ROUGHLY, extended, followed, shortened
 from ocrl.extensions.planning import steadied_ilqr, with_restarts
 from ocrl.extensions.shooting import shoot
 from ocrl.extensions.training import fit_model
-from ocrl.ilqr import Plan, rollout
+from ocrl.ilqr import Plan
 from ocrl.support import Array, Function
 from ocrl.support.arguments import vector
 from ocrl.support.episodes import Episode, Plant
@@ -56,11 +56,14 @@ class Learner:
         problem = Problem(model, task, costs if task.cost is costs.task.cost else None)
         if settings.planner == "ilqr":
             if SMOOTH:
-                problem.linearize = Problem(replace(model, activation="soft"), task, costs).linearize
+                problem.linearize = Problem(
+                    replace(model, activation="soft"), task, costs
+                ).linearize
             plans = self._by_ilqr(problem, model, last)
         else:
             plans = self._by_collocation(problem, last)
-        if DEBUG: print([(p.iterations, round(p.cost,1), p.converged) for p in plans])
+        if DEBUG:
+            print([(p.iterations, round(p.cost, 1), p.converged) for p in plans])
         plan = min(plans, key=lambda p: (not costs.task.inside(p.x), not p.converged, p.cost))
         plan = replace(plan, cost=costs.total(plan.x, plan.u))
         return replace(
@@ -82,7 +85,8 @@ class Learner:
         if self.settings.afresh or not last:
             guesses.append(self._soonest(problem, model))
         tried = [followed(problem, guess) for guess in guesses]
-        if DEBUG: print('guesses', [(round(p.cost,1), p.converged) for p in tried])
+        if DEBUG:
+            print("guesses", [(round(p.cost, 1), p.converged) for p in tried])
         if arrive := [plan for plan in tried if plan.converged]:
             best = min(arrive, key=lambda plan: plan.cost)
             return [followed(problem, steadied_ilqr(problem, best.x, best.u, ITERATIONS, FINE))]
@@ -99,10 +103,13 @@ class Learner:
                     return np.array(list(map(short.costs.total, x, u)))
 
                 u = shoot(model, self.plant.costs, steps, score, self.rng)
-            u = np.vstack([*([] if u is None else [u]), np.tile(short.task.u_rest, (steps, 1))])[:steps]
+            u = np.vstack([*([] if u is None else [u]), np.tile(short.task.u_rest, (steps, 1))])[
+                :steps
+            ]
             plan = steadied_ilqr(short, None, u, ITERATIONS, TOLERANCE)
             u = plan.u
-            if DEBUG: print('short', steps, plan.iterations, round(plan.cost, 1), plan.x[-1].round(2))
+            if DEBUG:
+                print("short", steps, plan.iterations, round(plan.cost, 1), plan.x[-1].round(2))
             if arrives := problem.task.at_goal(plan.x, ROUGHLY):
                 break
         return replace(extended(plan, problem.task.steps), converged=arrives)
@@ -125,8 +132,6 @@ def checked_prior(costs: Costs, prior: Function | None, params: Any) -> tuple[Fu
     checked = Checked("prior(x, u, p)", prior, len(x), (x, u, guess), scale)
     refuse_an_ode(prior, x, checked.first)
     costs.task.check_step(prior)
-    if checked.timed:
-        raise ValueError("the prior takes (x, u, p): a learned model does not depend on the step")
     warn_if_slow([checked])
     if checked.slow:
         return lambda x, u, p: checked.fun(anp.concatenate([x, u, p])), guess

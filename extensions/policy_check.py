@@ -14,7 +14,13 @@ from numpy.random import Generator
 
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched
-from ocrl.support.functions import Checked, hessian
+from ocrl.support.functions import HOW_TO_WRITE, Checked, as_vector, hessian
+from ocrl.support.least_squares import adapt
+
+RUINOUS = 1e100  # J of a policy that runs away: finite, so that means and JSON can hold it
+STARTS = 32  # of the self-check
+REACHES, PLACES = (9, 3, 1), 256  # goals are sought in boxes of these sizes, at so many places each
+DETAIL = 0.02  # of the box's half-width: the network may overlook a hill that is narrower
 
 
 class Objective:
@@ -32,11 +38,15 @@ class Objective:
         x = rng.uniform(low, high, (512, len(low)))
         q, z, v = x[0, :n], x[0, n:], discount * self.half * rng.uniform(0.2, 0.4, n)
         name, example = ("cost(q, v, z)", (q, v, z)) if len(z) else ("cost(q, v)", (q, v))
-        Checked(name, cost, 1, example)
-        tidy = lambda *a: [cost(*a)]
+        checked = Checked(name, cost, 1, example)
+        if checked.slow:
+            raise ValueError(
+                f"(10) needs exact second derivatives, but autograd cannot follow {name}:"
+                f" {checked.slow}. So {HOW_TO_WRITE}"
+            )
 
         def r(q: Array, v: Array, z: Array) -> Array:
-            return tidy(*(q, v, z)[: len(example)])[0]
+            return as_vector(cost(*(q, v, z)[: len(example)]))[0]
 
         self.cost, self.rows = r, batched(lambda x, v: r(x[:n], v, x[n:]), x[0], v)
         self._derivatives = hessian(lambda y, z: r(y[:n], y[n:], z), np.append(q, v), z)
@@ -48,6 +58,12 @@ class Objective:
     def derivatives(self, q: Array, v: Array, z: Array) -> tuple[Array, Array]:
         """The gradients (N, 2n) and Hessians (N, 2n, 2n) of r over (q, v), at N rows."""
         return self._derivatives(np.hstack([q, v]), z)
+
+    def resting(self, x: Array) -> Array:
+        """r(q, 0) at points x (..., n + extra inputs); infinite where it is undefined."""
+        with np.errstate(all="ignore"):
+            r = self.rows(x.reshape(-1, len(self.low)), np.zeros(self.n))
+        return np.where(np.isnan(r), np.inf, r).reshape(x.shape[:-1])
 
     def _require_convex(self, name: str, x: Array, v: Array) -> None:
         """Legendre's condition. Without it, chattering between velocities beats any policy."""
@@ -68,7 +84,7 @@ class Objective:
 
     def _balance(self, x: Array) -> Array:
         """The rates at which the cost of moving equals the spread of the cost of resting."""
-        resting = self.rows(x, np.zeros(self.n))
+        resting = self.resting(x)
         candidates, rates = self.discount * 1.5 ** np.arange(-5, 40), []
         for step in np.diag(self.half):
             v = candidates[:, None] * step
@@ -106,21 +122,7 @@ def rollout_costs(
                 break  # at rest, or running away
         tail = flow(solver.t, solver.y) / lam  # as if the cost stayed as it is
     J = (solver.y + tail)[n :: n + 1] * (unit or 1.0) + offset / lam
-    return np.where(np.isfinite(J), J, np.inf)
-
-
-def look_ahead(objective: Objective, policy: Function, x: Array, v: Array, dt: float) -> Array:
-    """Which of the velocities v (options, N, n) is best to hold for dt, and then follow the policy?
-
-    Returns (N, n): for each row of x the first option, unless another is clearly cheaper.
-    """
-    options, N, n = v.shape
-    x, v = np.tile(x, (options, 1)), v.reshape(-1, n)
-    move, kept = np.pad(v * dt, [(0, 0), (0, x.shape[1] - n)]), np.exp(-objective.discount * dt)
-    now = objective.rows(x + move / 2, v) * (1 - kept) / objective.discount
-    J = (now + kept * rollout_costs(objective, policy, x + move, 1e-4)).reshape(options, N)
-    J[0] -= 3e-3 * J[0].std()
-    return v.reshape(options, N, n)[J.argmin(axis=0), np.arange(N)]
+    return np.where(np.abs(J) < RUINOUS, J, RUINOUS)
 
 
 # ---- What the best trajectory costs
@@ -137,44 +139,68 @@ class Paths:
     costs: Array  # (S,): J
     floor: float  # J if r were always at its lowest value on these paths
 
-    def gap(self, costs: Array) -> float:
-        """By what share `costs` exceed these on average. A constant in r does not change it."""
-        excess = np.maximum(costs - self.costs, 0).mean()  # a lucky start must not hide a bad one
-        best = self.costs.mean() - self.floor
-        return float(excess / max(best, 1e-9 * abs(self.floor), 1e-12))
 
-
-def survey(objective: Objective, rng: Generator) -> Paths:
-    """The best paths from 32 starts, for the self-check and to see where optimal paths lead."""
-    low, high = objective.low, objective.high
-    starts = rng.uniform(low, high, (32, len(low)))
+def survey(objective: Objective, rng: Generator) -> list[Paths]:
+    """The best paths from all over the box, and from round its goal if that has fine detail."""
+    n, low, high = objective.n, objective.low, objective.high
+    places = rng.uniform(low, high, (STARTS * PLACES, len(low)))
+    starts = places[:STARTS].copy()
     # Paths tend to leave the box at its corners. With extra inputs a corner pairs the most extreme
     # start with the most extreme input: too rare a case to decide where the network is trained.
-    if len(low) == objective.n:
+    if len(low) == n:
         starts[::2] = np.where(starts[::2] < (low + high) / 2, low, high)
+    starts[1] = places[objective.resting(places).argmin()]  # or all may lie on a plateau
     paths = best_paths(objective, starts, rng)
-    if not np.all(np.abs(paths.q - starts[:, None, : objective.n]) < 1e6 * objective.half):
+    if not np.all(np.abs(paths.q - starts[:, None, :n]) < 1e6 * objective.half):
         raise ValueError("J has no minimum: the cost keeps falling as q runs away from the box")
-    return paths
+    near = np.tile(starts[1], (PLACES, 1))
+    near[:, :n] = paths.q[1, -1] + DETAIL * objective.half * rng.uniform(-1, 1, (PLACES, n))
+    H = objective.derivatives(near[:, :n], np.zeros((PLACES, n)), near[:, n:])[1]
+    hilly = np.any(np.einsum("kii->ki", H)[:, :n] @ objective.half**2 < 0)  # by the Laplacian
+    return [paths, best_paths(objective, near[:STARTS], rng)] if hilly else [paths]
+
+
+def self_check(
+    objective: Objective, best: list[Paths], policy: Function, noise: float = 0
+) -> float:
+    """By what share the policy's mean J exceeds the `best` of a survey, in its worst region.
+
+    Rollouts have no noise. Against `noise`, caution may cost what a kick off the best path would.
+    """
+    n, discount, gaps = objective.n, objective.discount, []
+    kicks = noise / np.sqrt(discount) * np.eye(n, len(objective.low))
+    for paths in best:
+        x = np.repeat(paths.starts[:, None], len(paths.t), axis=1)
+        x[..., :n] = paths.q
+        kicked = np.array([objective.resting(x + kick) for kick in (*kicks, *-kicks)])
+        resting = objective.resting(x)
+        caution = np.abs(kicked - resting).max(axis=(0, 2)) / discount
+        excess = rollout_costs(objective, policy, paths.starts) - paths.costs - caution
+        # Counted from the floor, a constant in r does not matter. Where the best paths cost no more
+        # than that, the measure is a small part of what a short wait would cost.
+        wait = (resting[:, 0].mean() - discount * paths.floor) / (discount + objective.rates.max())
+        scale = max(paths.costs.mean() - paths.floor, 1e-3 * wait, 1e-9 * abs(paths.floor), 1e-12)
+        gaps.append(float(np.maximum(excess, 0).mean() / scale))  # a lucky start hides no bad one
+    return max(gaps)
 
 
 def best_paths(
     objective: Objective, starts: Array, rng: Generator, guesses: int = 4, terms: int = 20
 ) -> Paths:
-    """Direct optimisation of (1) from each row of `starts`, with two rounds of `guesses` each.
+    """Direct optimisation of (1) from each row of `starts`, in two rounds.
 
-    First a path stays, heads for the cheapest place, or for random ones, by random detours.
-    Then it tries the routes that the nearest starts found.
+    First a path stays, heads for the cheapest place within each of `REACHES`, or for one of
+    `guesses` - 2 random places. Then it tries the routes of the `guesses` nearest starts.
     """
     n, low, high, each = objective.n, objective.low, objective.high, np.arange(len(starts))
-    optimiser = PathOptimiser(objective, terms)
-    ends = np.repeat(starts[:, None], 64 + guesses, axis=1)
-    ends[:, 1:, :n] = rng.uniform(low[:n], high[:n], ends[:, 1:, :n].shape)
-    resting = objective.rows(ends.reshape(-1, len(low)), np.zeros(n)).reshape(len(starts), -1)
-    ends[:, 1] = ends[each, resting.argmin(axis=1)]
-    way = (ends[:, :guesses] - starts[:, None])[..., :n]
-    size = np.abs(way / objective.half).max(axis=2, keepdims=True) * objective.half
-    _, c = optimiser.best_of(starts, optimiser.guess(way, size * rng.normal(size=way.shape)))
+    optimiser, centre = PathOptimiser(objective, terms), (low + high)[:n] / 2
+    places, ends = np.repeat(starts[:, None], PLACES, axis=1), [starts]
+    for reach in np.outer(REACHES, objective.half):
+        places[..., :n] = rng.uniform(centre - reach, centre + reach, (len(starts), PLACES, n))
+        ends.append(places[each, objective.resting(places).argmin(axis=1)])
+    ends += [places[:, i] for i in range(2, guesses)]
+    way = (np.stack(ends, axis=1) - starts[:, None])[..., :n]
+    _, c = optimiser.best_of(starts, optimiser.guess(way))
     apart = starts - starts[:, None]
     near = np.argsort(((apart / (high - low)) ** 2).sum(axis=2), axis=1)[:, :guesses]
     return optimiser.best_of(starts, c[near] + optimiser.guess(apart[each[:, None], near, :n]))[0]
@@ -192,13 +218,12 @@ class PathOptimiser:
         self.objective = objective
         self.t, self.weights, self.basis = _basis(tau, objective.discount, terms)
         self.pairs = np.einsum("t,tak,tbl->tabkl", self.weights, self.basis, self.basis)
-        root, decay = np.sqrt(self.weights)[:, None], np.exp(-rate * self.t)
-        shapes = np.column_stack([1 - decay, decay * (1 - decay)])
-        self.shapes = np.linalg.lstsq(root * self.basis[:, 0], root * shapes, 1e-3)[0]
+        root, settle = np.sqrt(self.weights)[:, None], 1 - np.exp(-rate * self.t[:, None])
+        self.settle = np.linalg.lstsq(root * self.basis[:, 0], root * settle, 1e-3)[0]
 
-    def guess(self, way: Array, detour: Array | float = 0.0) -> Array:
+    def guess(self, way: Array) -> Array:
         """The coefficients (..., K, n) of paths that move by `way` (..., n) and settle."""
-        return self.shapes @ np.stack(np.broadcast_arrays(way, detour), axis=-2)
+        return self.settle * way[..., None, :]
 
     def best_of(self, starts: Array, c: Array) -> tuple[Paths, Array]:
         """From G guesses c (S, G, K, n) for each start: the best paths, and their coefficients."""
@@ -240,7 +265,7 @@ class PathOptimiser:
             better = costs[busy] < J
             c[busy[better]] = new[better]
             promise = np.abs((g * step).sum(axis=(1, 2))) * (1 + damping[busy])
-            damping[busy] *= np.where(better, 0.2, 5)
+            damping[busy] = adapt(damping[busy], better)
             unfinished = promise > 1e-8 * (J - r.min(axis=1) / self.objective.discount)
             busy = busy[unfinished & (damping[busy] < 1e6)]
             if not len(busy):

@@ -54,7 +54,7 @@ class Checked:
     """fun(*arguments), or fun(*arguments, k), as a function of z, the arguments joined.
 
     size: how many numbers it must return; None for any.
-    example: a generic point. scale: the usual size of each entry of z. steps: those it will get.
+    example: a generic point. scale: the usual size of each entry of z. steps: those it may be given.
     Methods take one z at step k, or rows of z from step k on.
     """
 
@@ -65,10 +65,11 @@ class Checked:
         size: int | None,
         example: tuple[Array, ...],
         scale: Any = None,
-        steps: range = range(1),
+        steps: range | None = None,
     ) -> None:
-        self.name, self.user, self.steps = name, fun, steps
-        self.timed, self.z = takes_step(fun, len(example)), np.concatenate(example)
+        self.name, self.user, self.steps = name, fun, steps or range(1)
+        self.timed = steps is not None and takes_step(fun, len(example))
+        self.z = np.concatenate(example)
         ends = np.cumsum([0, *map(len, example)]).tolist()
         self.parts = [slice(a, b) for a, b in pairwise(ends)]
         self.scale = np.abs(self.z) if scale is None else scale

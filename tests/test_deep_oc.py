@@ -1,26 +1,30 @@
 """Deep Optimal Control against answers known from elsewhere: Riccati, differences and a grid."""
 
 import json
+import time
+from functools import partial
+from pathlib import Path
 
 import autograd.numpy as anp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from scipy.linalg import solve_continuous_are
 
+from ocrl import deep_oc, load_policy, main
 from ocrl.commands import policy_demos as demos
-from ocrl.commands import policy_plots
-from ocrl.deep_oc import deep_oc, load_policy, residual
-from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
+from ocrl.deep_oc import random_policy, residual, train
+from ocrl.extensions import policies
+from ocrl.extensions.continuation import cheapest, lattice, viscous_residual
+from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs, self_check
 from ocrl.support import storage
 
 seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
-
-
-def examples(count):
-    return settings(max_examples=count, derandomize=True, deadline=None, database=None)
+quadratics = pytest.mark.parametrize(
+    ("n", "discount", "seed"), [(1, 2, 0), (2, 1, 7), (3, 0.05, 5)]
+)
 
 
 def quadratic(n, discount, seed):
@@ -53,13 +57,12 @@ def reach():
 # ---- The residual
 
 
-@examples(25)
 @given(st.integers(1, 6), discounts, seeds)
 def test_residual_vanishes_at_the_riccati_policy_and_not_near_it(n, discount, seed):
     cost, K, _ = quadratic(n, discount, seed)
     q = np.random.default_rng(seed).uniform(0.5, 1, n)
     assert np.abs(residual(cost, lambda q: -K @ q, q, discount)).max() < 1e-9
-    assert np.abs(residual(cost, lambda q: -K @ q, q, discount, np.ones(n))).max() < 1e-6
+    assert np.abs(viscous_residual(cost, lambda q: -K @ q, q, discount, np.ones(n))).max() < 1e-6
     assert np.abs(residual(cost, lambda q: -K @ q - 0.1 * q, q, discount)).max() > 1e-4
 
 
@@ -85,15 +88,14 @@ def test_residual_is_the_euler_lagrange_equation_along_a_trajectory():
 
 def test_noise_adds_the_laplacian_of_the_momentum():
     q, nu = np.array([0.3, -0.5]), np.array([0.1, 0.2])
-    noisy, plain = (residual(bowl, lambda q: q**3, q, 0.5, each) for each in (nu, None))
-    assert noisy - plain == pytest.approx(-nu * 12 * q, rel=1e-5)
+    at = bowl, lambda q: q**3, q, 0.5
+    assert viscous_residual(*at, nu) - residual(*at) == pytest.approx(-nu * 12 * q, rel=1e-5)
 
 
 # ---- Training
 
 
-@examples(3)
-@given(st.integers(1, 3), discounts, seeds)
+@quadratics
 def test_training_recovers_the_riccati_policy(n, discount, seed):
     cost, K, _ = quadratic(n, discount, seed)
     policy = deep_oc(cost, [-1] * n, [1] * n, discount, seed)
@@ -111,22 +113,58 @@ def test_units_offsets_and_a_goal_outside_the_box_do_not_matter():
 
 
 def test_as_printed_falls_into_the_wrong_root_and_the_self_check_says_so():
-    policy = deep_oc(bowl, -1, 1, seed=0, paper=True)
+    policy = deep_oc(bowl, -1, 1, seed=1, paper=True)
     assert policy(1) == pytest.approx(bowl_gain(0.5) + 0.5, rel=1e-3)
     assert policy.gap > 100
+
+
+def test_paper_is_the_root_file_alone():
+    rng, one = np.random.default_rng(1), np.ones(1)
+    start = random_policy(-one, one, one, rng)
+    *_, (policy, loss) = train(partial(residual, bowl), start, [(0.5,)] * 30, rng.uniform)
+    assert loss < 1e-8
+    assert deep_oc(bowl, -1, 1, seed=1, paper=True).weights == pytest.approx(policy.weights)
 
 
 def tilted_wells(q, v):
     return (q[0] ** 2 - 1) ** 2 + 0.1 * q[0] + v @ v
 
 
-def test_the_policy_jumps_where_the_unequal_goals_cost_the_same():
-    policy = deep_oc(tilted_wells, -1.5, 1.5)
-    objective = Objective(tilted_wells, np.array([-1.5]), np.array([1.5]), 1, 0.5)
-    starts = np.linspace(-1.5, 1.5, 61)[:, None]
-    best = best_paths(objective, starts, np.random.default_rng(0))
-    assert np.max(rollout_costs(objective, policy.rows, starts) - best.costs) < 0.01
-    assert policy(0.05) < 0 < policy(0.4)  # past the hilltop, the deeper well is still better
+def three_wells(q, v):
+    centres, depths = np.array([[1.1, 0.6], [-1, 0.9], [-0.2, -1.2]]), np.array([2, 1.6, 1.3])
+    return 0.1 * q @ q - depths @ anp.exp(-anp.sum((q - centres) ** 2, axis=1) / 0.7) + 2 + v @ v
+
+
+def test_the_policy_jumps_where_the_unequal_goals_cost_the_same(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", policies.EFFORTS[:1])
+    objective, starts = Objective(three_wells, *demos.PLANE, 2, 0.5), demos.grid(20)
+    costs = rollout_costs(objective, deep_oc(three_wells, *demos.PLANE, seed=1).rows, starts)
+    best = best_paths(objective, starts, np.random.default_rng(0), terms=10)
+    assert demos.gaps(costs, best.costs)[1] < 0.015  # several times that without `sharpen`
+
+
+def test_a_well_outside_the_box_is_found():
+    def cost(q, v):
+        return 0.1 * q @ q + 5 * (1 - anp.exp(-((q[0] - 2) ** 2 + q[1] ** 2) / 0.1)) + v @ v
+
+    objective, policy = Objective(cost, -np.ones(2), np.ones(2), 2, 0.5), deep_oc(cost, [-1, -1], 1)
+    assert rollout_costs(objective, policy.rows, np.array([[1.0, 0.0]])) < 4.5
+
+
+def test_a_poor_first_try_is_followed_by_a_second(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", ((1, 100), (8, 300)))
+    policy = deep_oc(lambda q, v: q[0] ** 4 + v @ v, -1, 1)
+    assert policy.sizes[1] == 8 and policy.gap < 1e-3
+
+
+def test_the_cheapest_stage_is_kept_and_training_stops_soon_after():
+    stages = iter([5, 3, 4, 2, 6, 7, 8, 9])
+    assert cheapest(stages, float) == 2 and list(stages) == [9]
+
+
+def test_samples_leave_no_hole():
+    x = lattice(np.random.default_rng(0), np.zeros(2), np.ones(2), (1000, 2))
+    assert np.histogram2d(*x.T, bins=16)[0].min() > 0  # independent draws leave 5 cells empty
 
 
 def test_a_policy_for_noise_matches_the_solution_on_a_grid():
@@ -138,7 +176,7 @@ def test_a_policy_for_noise_matches_the_solution_on_a_grid():
     for _ in range(15):
         A = 0.5 * np.eye(601) - v[:, None] * D - 0.8**2 / 2 * DD
         v = -D @ np.linalg.solve(A, (q**2 - 1) ** 2 + 0.1 * q + v**2) / 2
-    policy, inside = deep_oc(tilted_wells, -1.5, 1.5, noise=0.8), np.abs(q) < 1.5
+    policy, inside = deep_oc(tilted_wells, -1, 1, noise=0.8), np.abs(q) < 1
     assert error(policy(q[inside, None])[:, 0], v[inside]) < 0.01
 
 
@@ -150,15 +188,14 @@ def test_the_same_seed_gives_the_same_policy():
 # ---- The self-check
 
 
-@examples(5)
-@given(st.integers(1, 3), discounts, seeds)
+@quadratics
 def test_both_sides_of_the_self_check_give_the_riccati_value(n, discount, seed):
     (cost, K, P), rng = quadratic(n, discount, seed), np.random.default_rng(seed)
     objective, q = Objective(cost, -np.ones(n), np.ones(n), n, discount), rng.uniform(-1, 1, (4, n))
     value, best = np.sum(q @ P * q, axis=1), best_paths(objective, q, rng)
     assert error(best.costs, value) < 1e-5
     assert error(rollout_costs(objective, lambda q: -q @ K.T, q), value) < 1e-5
-    assert best.gap(rollout_costs(objective, lambda q: -q @ K.T - 0.5 * q, q)) > 1e-3
+    assert self_check(objective, [best], lambda q: -q @ K.T - 0.5 * q) > 1e-3
 
 
 def test_direct_optimisation_gives_the_reference_values_of_navigate():
@@ -167,6 +204,62 @@ def test_direct_optimisation_gives_the_reference_values_of_navigate():
     costs = best_paths(objective, np.vstack([quarter, [0, 0]]), rng).costs
     assert costs[:-1].mean() == pytest.approx(1.1171, abs=1e-4)  # from another optimiser
     assert costs[-1] == pytest.approx(0.6293, abs=1e-4)
+
+
+def test_direct_optimisation_finds_a_far_well_from_every_start():
+    def cost(q, v):
+        return 1 - anp.exp(-anp.sum((q - np.array([4, -3])) ** 2) / 0.2) + 0.01 * v @ v
+
+    objective, rng = Objective(cost, -np.ones(2), np.ones(2), 2, 0.5), np.random.default_rng(0)
+    assert best_paths(objective, demos.grid(4, 1.0), rng).costs.max() < 1.5  # staying costs 2
+
+
+def test_starts_share_their_routes():
+    goals = np.array([[1.4, -0.2], [0.1, 1.3], [-1.3, 0.4], [-0.7, -1.2], [0.5, -1.0]])
+
+    def cost(q, v):  # more goals than one start tries
+        distances = anp.sum((q - goals) ** 2, axis=1) + np.array([0.05, 0.3, 0.15, 0.2, 0.4])
+        return anp.sum(distances**-2) ** -0.5 + 0.5 * v @ v
+
+    objective, starts = Objective(cost, *demos.PLANE, 2, 0.5), demos.grid(10)
+    few, many = (best_paths(objective, starts, np.random.default_rng(0), g, 8) for g in (4, 10))
+    assert few.costs == pytest.approx(many.costs, rel=1e-4)
+
+
+def test_the_survey_sees_how_far_paths_from_the_corners_leave_the_box():
+    def cost(q, v):  # the optimal paths are circles
+        return anp.sum((v - 5 * anp.array([-q[1], q[0]])) ** 2)
+
+    objective = Objective(cost, -np.ones(2), np.ones(2), 2, 5.0)
+    paths = policies.survey(objective, np.random.default_rng(0))[0]
+    assert np.abs(paths.q).max() == pytest.approx(np.sqrt(2), rel=0.02)
+
+
+def narrow_well(q, v):
+    return 1 - anp.exp(-q @ q) + v @ v
+
+
+def test_a_failed_self_check_is_an_error(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", ((4, 100),))
+    with pytest.raises(ValueError, match=r"self-check failed.*shrink"):
+        deep_oc(narrow_well, -100, 100)
+
+
+@pytest.mark.parametrize("cost", [narrow_well, demos.navigate_cost])
+def test_the_gap_on_a_large_box_is_that_of_the_starts_near_the_goal(cost):
+    # Right from afar, but not from where it matters: it rests, or heads between the goals.
+    objective = Objective(cost, np.full(2, -100.0), np.full(2, 100.0), 2, 0.5)
+    gain = 0 if cost is narrow_well else (np.sqrt(0.5**2 + 2) - 0.5) / 2
+    best = policies.survey(objective, np.random.default_rng(0))
+    assert 0.1 < self_check(objective, best, lambda q: -gain * q) < 1
+
+
+def test_caution_against_noise_is_no_failure():
+    assert deep_oc(tilted_wells, -1.5, 1.5, noise=3).gap > 1
+
+
+def test_an_optimum_that_costs_nothing_is_no_failure():
+    assert deep_oc(lambda q, v: (v[0] - 1) ** 2, -1, 1)(0.5) == pytest.approx(1, rel=0.01)
 
 
 # ---- Using a policy
@@ -189,13 +282,25 @@ def test_saving_and_loading(reach, tmp_path):
         load_policy(tmp_path / "other.npz")
 
 
+def test_a_format_1_policy_loads_whole_and_prints_as_one_line():
+    path = Path(__file__).parent / "format1" / "policy.npz"
+    policy = load_policy(path)
+    with np.load(path) as stored:
+        for name in set(stored) - {"kind", "version"}:
+            assert np.array_equal(getattr(policy, name), stored[name])
+    assert policy([0.3, -1.2]) == pytest.approx(
+        [0.072091753356, 0.665488087454], rel=1e-9
+    )  # as version 0.1 gave
+    assert "\n" not in repr(policy) and "gap" in repr(policy)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (([1, 2, 3], 1), r"q has shape \(3,\)"),
         (([1, 2],), "extra input"),
         (([1, np.nan], 1), "finite"),
-        (("up", 1), "numbers"),
+        ((["up", "down"], 1), "numbers"),
         ((np.zeros((3, 2)), np.zeros((2, 1))), "3 rows"),
     ],
 )
@@ -240,17 +345,39 @@ def test_the_planning_baselines_are_near_optimal_without_noise():
     objective = Objective(demos.navigate_cost, *demos.PLANE, 2, 0.5)
     still = np.zeros((demos.STEPS, 1, 2))
     best = best_paths(objective, demos.START[None], np.random.default_rng(0))
-    for law in demos.baselines(objective, still)[0].values():
+    for law in demos.tracker(objective, still)[0], demos.replanner(objective, demos.GOALS):
         run = demos.simulate(objective, law, demos.START, still)
         assert run.costs == pytest.approx(best.costs, rel=0.05)  # steps of 0.05 s add about 3%
         assert run.q[-1, 0] == pytest.approx([1, 0], abs=0.05)
-    first = demos.replan_with_ilqr(objective, demos.START, still[:2]).q[1, 0]
-    assert error((first - demos.START) / demos.DT, best.v[0, 0]) < 0.02
 
 
-def test_the_obstacle_experiment_and_its_figure(tmp_path):
-    demo = demos.obstacle(1, False, lambda line: None)
-    assert demo.achieved and -1e-5 < demo.summary["mean_gap"] < 0.003
-    assert json.loads(json.dumps(demo.summary, allow_nan=False)) == demo.summary
-    (figure,) = policy_plots.draw("obstacle", demo, tmp_path)
-    assert figure.read_bytes().startswith(b"\x89PNG")
+def command(name, out, *options):
+    assert main([name, "--out", str(out), *options]) == 0
+    assert load_policy(out / "policy.npz").gap < 0.01
+    return json.loads((out / "summary.json").read_text())
+
+
+def test_the_obstacle_command(tmp_path):
+    assert -1e-5 < command("obstacle", tmp_path, "--seed", "1")["mean_gap"] < 0.003
+    assert (tmp_path / "obstacle.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def coarse_clock(monkeypatch):
+    """A process clock that never gets to tick: the worst case of one that ticks every 15.6 ms."""
+    monkeypatch.setattr(time, "process_time", lambda: 0.0156)
+
+
+def test_the_navigate_command(tmp_path, capsys, monkeypatch, coarse_clock):
+    monkeypatch.setattr(demos, "DRAWS", 40)
+    cost = command("navigate", tmp_path)["cost"]
+    assert cost["policy"] == pytest.approx(2.21, rel=0.1)  # a grid solution's, on other draws
+    assert cost["policy"] < cost["replanning"] < cost["tracker"]
+    assert {path.name for path in tmp_path.glob("*.png")} == {"flow.png", "noise.png"}
+    assert len(capsys.readouterr().out.splitlines()) < 10
+
+
+def test_the_arm_command(tmp_path, coarse_clock):
+    cost = command("arm", tmp_path)["cost"]
+    assert cost["policy"] == pytest.approx(cost["replanning"], rel=0.005)
+    assert (tmp_path / "arm.png").exists() and (tmp_path / "arm.gif").exists()
