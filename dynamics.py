@@ -26,12 +26,7 @@ from ocrl.support.least_squares import minimise
 from ocrl.support.settings import Settings
 
 G = 9.81
-ACTIVATIONS: dict[str, Function] = {
-    "relu": lambda a: np.maximum(a, 0.0),
-    "tanh": np.tanh,
-    "soft": lambda a: (a + np.sqrt(a * a + SOFT**2)) / 2,
-}
-SOFT = 0.1
+ACTIVATIONS: dict[str, Function] = {"relu": lambda a: np.maximum(a, 0.0), "tanh": np.tanh}
 
 
 # ---- The plant

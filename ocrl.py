@@ -32,7 +32,7 @@ from ocrl.extensions.logs import Recording, read_recording
 from ocrl.extensions.model_files import load_model
 from ocrl.extensions.planning import collocation, ilqr
 from ocrl.extensions.policies import deep_oc, load_policy
-from ocrl.ilqr import Plan, load_controller
+from ocrl.ilqr import Plan, first_rollout, load_controller
 from ocrl.ilqr import ilqr as algorithm_2
 from ocrl.support import Function
 from ocrl.support.arguments import whole
@@ -46,7 +46,7 @@ from ocrl.support.episodes import (
     reach,
     until_converged,
 )
-from ocrl.support.problem import Problem
+from ocrl.support.problem import Problem, with_walls
 from ocrl.support.settings import Settings
 from ocrl.support.task import Task
 
@@ -92,6 +92,7 @@ class AsPrinted:
     plant: Plant
     settings: Settings
     rng: np.random.Generator
+    patience = 10  # episodes without a gain: under Euler's rule (17), their cost scatters
 
     def explore(self, data: list[Episode]) -> Iterator[Episode]:
         """Section 6.1: five episodes of controls from a uniform distribution."""
@@ -104,12 +105,19 @@ class AsPrinted:
         task, rows = self.plant.task, samples(data, self.rng)
         blend = find_blend(data, task.dt, self.settings)  # (16), (17)
         model = dynamics.untrained(rows, task.dt, task.angles, blend, self.settings, self.rng)
+        if (last := data[-1].model) and np.array_equal(last.sizes, model.sizes):
+            model = replace(model, weights=last.weights)  # training carries on
         return dynamics.fit(model, rows, self.settings.decay)
 
     def plan(self, model: Model, last: Plan | None, data: list[Episode]) -> Plan:
-        task = self.plant.task
-        x, u = (last.x, last.u) if last else (None, np.tile(task.u_rest, (task.steps, 1)))
-        return algorithm_2(Problem(model, task, self.plant.costs), x, u, 80, 1e-4)
+        """Algorithm 2 starts from rest, or from the last plan if that does better on the model."""
+        task, costs = self.plant.task, self.plant.costs
+        problem = Problem(model, with_walls(task, costs, share=1 / 3))  # (7)
+        guesses = [(None, np.tile(task.u_rest, (task.steps, 1)))] + (
+            [(last.x, last.u)] if last else []
+        )
+        x, u = min(guesses, key=lambda guess: problem.costs.total(*first_rollout(problem, *guess)))
+        return algorithm_2(problem, x, u, iterations=80, tolerance=1e-4)
 
     def apply(self, law: Plan, model: Model, data: list[Episode]) -> Episode:
         return self.plant.follow(law)
@@ -149,7 +157,7 @@ def mbrl(
         steps = Learner(box, options, rng)
     random = random if options.white_noise else steps.explore
     first = random if explore is None else box.scripted(explore, then=random)
-    apply = confirming(box, steps.apply, options.max_episodes)
+    apply = confirming(box, steps.apply, options.max_episodes, steps.patience)
     episodes = learn(first, steps.fit, steps.plan, apply, options.epsilon)
     with np.errstate(all="ignore"):  # a poor model may overflow
         return until_converged(episodes, options.max_episodes, on_episode)

@@ -23,6 +23,7 @@ from ocrl.support.settings import Settings
 from ocrl.support.task import Task
 
 PAPERS_TIMES = [(50, "the paper: first swing-up"), (72, "the paper: as the true model")]
+PAPERS_LEARNER = ("cartpole", "pendulum", "sidestep")  # these run its model and planner by default
 HOLD = 5.0  # seconds for which the final controller must keep the goal
 
 
@@ -53,6 +54,8 @@ def demonstrate(
     hardest = name == "triple"  # by default it has rough physics to start from, and noise
     prior = not known_model and (hardest and not paper if prior is None else prior)
     noise = (1e-3 if prior and hardest else 0.0) if noise is None else noise
+    if name in PAPERS_LEARNER and not (prior or known_model or settings.get("shortcut")):
+        settings = {"shortcut": False, "planner": "ilqr"} | settings
     options = Settings.read(settings, paper)
     f, task = machines.builtin(name, dt, machines.DRY_FRICTION if prior else 0.0)
     say(f"{name}, seed {seed}: {_method(options, prior, known_model)}")

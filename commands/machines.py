@@ -15,6 +15,7 @@ from ocrl.support import Array, Function
 from ocrl.support.arguments import positive
 from ocrl.support.task import Task
 
+MOVES, SPAN = 3, 0.4  # of `smooth_moves`: as fast and as far as the side-step itself
 TRACK = 1.5  # the cart stays within this many metres of the centre
 DRY_FRICTION = 0.02  # N m in each joint; the plant has it when a prior is used, the prior does not
 
@@ -98,8 +99,8 @@ def rough_prior(name: str, dt: float, rng: Generator) -> tuple[Function, Array]:
 def smooth_moves(task: Task, rng: Generator) -> Array:
     """Section 6.2: accelerations (N, 1) for twice-differentiable moves between random positions."""
     u, position = [], 0.0
-    for steps in np.diff(np.round(np.linspace(0, task.steps, 6))).astype(int):
-        target = rng.uniform(-0.4, 0.4)
+    for steps in np.diff(np.round(np.linspace(0, task.steps, MOVES + 1))).astype(int):
+        target = rng.uniform(-SPAN, SPAN)
         phase = 2 * np.pi * (np.arange(steps) + 0.5) / steps
         u += list(2 * np.pi * (target - position) / (steps * task.dt) ** 2 * np.sin(phase))
         position = target

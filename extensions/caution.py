@@ -6,14 +6,11 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-from ocrl.support import Array, Function
+from ocrl.support import Array
 from ocrl.support.data import nonzero
 from ocrl.support.episodes import Episode
-from ocrl.support.functions import takes_step
-from ocrl.support.problem import Costs
-from ocrl.support.task import Task
+from ocrl.support.task import Task, with_cost
 
-WALL = 0.15
 RISE, FALL, MOST = 0.04, 0.06, 0.16  # of the reserve, as shares of the way to each bound
 
 
@@ -35,19 +32,6 @@ def with_reserve(task: Task, episodes: list[Episode]) -> Task:
     return replace(task, x_bounds=x_bounds, u_bounds=u_bounds)
 
 
-def with_walls(task: Task, costs: Costs) -> Task:
-    """iLQR knows no `x_bounds`, so the last fifth of the way to each bound gets a steep cost."""
-    near = np.sort([task.x0, task.goal], axis=0)
-    room = np.nan_to_num(WALL * (task.x_bounds - near), posinf=0, neginf=0)
-    walls, steepness = np.where(room, task.x_bounds - room, 0), 1 / np.where(room, room, np.inf)
-    weight = 3 * costs.excess(task.x0)
-
-    def steep(x: Array, u: Array) -> Array:
-        return weight * anp.sum(anp.maximum((x - walls) * steepness, 0.0) ** 2)
-
-    return with_cost(task, steep) if room.any() else task
-
-
 def wary(task: Task, ensemble: Any, weight: float) -> Task:
     """A cost for going where the members of an ensemble disagree."""
 
@@ -57,9 +41,3 @@ def wary(task: Task, ensemble: Any, weight: float) -> Task:
         return weight * anp.mean((ends - anp.mean(ends, axis=0)) ** 2)
 
     return with_cost(task, disagreement)
-
-
-def with_cost(task: Task, extra: Function) -> Task:
-    if takes_step(task.cost, 2):
-        return replace(task, cost=lambda x, u, k: task.cost(x, u, k) + extra(x, u))
-    return replace(task, cost=lambda x, u: task.cost(x, u) + extra(x, u))

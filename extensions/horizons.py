@@ -14,7 +14,6 @@ from ocrl.ilqr import Plan, rollout
 from ocrl.support import Array
 from ocrl.support.problem import Costs, Problem
 
-HORIZONS = (0.4, 0.7, 1.0)  # shares of the task's own
 ROUGHLY = 3  # times the tolerance: near enough to the goal for a first guess
 
 
@@ -46,10 +45,10 @@ def extended(plan: Plan, steps: int) -> Plan:
     )
 
 
-def followed(problem: Problem, plan: Plan) -> Plan:
-    """The plan as it turns out on this problem's dynamics."""
+def followed(problem: Problem, plan: Plan, slack: float = ROUGHLY) -> Plan:
+    """The plan as it turns out on this problem's dynamics; `converged` if it gets to the goal."""
     x, u = rollout(problem, plan.x, plan.u, plan.K)
     cost = problem.costs.total(x, u)
     if not np.isfinite(cost):
         return replace(plan, cost=cost, converged=False)
-    return replace(plan, x=x, u=u, cost=cost, converged=problem.task.at_goal(x, ROUGHLY))
+    return replace(plan, x=x, u=u, cost=cost, converged=problem.task.at_goal(x, slack))

@@ -80,10 +80,13 @@ def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: i
     for x in [np.tile(task.x0, (len(u) + 1, 1)), None] if guess is None else []:
         if sound or plan.iterations == iterations:
             break
-        random = pushes(problem.costs, len(u), rng).clip(*task.u_bounds)
-        plans.append(plan := attempt(problem, x, u + SHAKE * (random - u)))
+        plans.append(plan := attempt(problem, x, shaken(problem, u, rng)))
         sound = plan.converged
     return min(plans, key=_rank)
+
+
+def shaken(problem: Problem, u: Array, rng: np.random.Generator) -> Array:
+    return u + SHAKE * (pushes(problem.costs, len(u), rng).clip(*problem.task.u_bounds) - u)
 
 
 def _rank(plan: Plan) -> tuple[bool, float]:

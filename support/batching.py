@@ -90,10 +90,12 @@ class Call(Node):
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, at: Any, parents: Any):
         if fun in ACCUMULATE and at == (2,) and args[1] is not None:
             args = (args[0], value - _constant(args[2]), args[2])  # undo autograd's +=
-        parents = [p.parents[0] if p.is_copy() else p for p in parents]
-        traced = dict(zip(at, parents, strict=True))
-        self.args = [traced.get(i) or _constant(a) for i, a in enumerate(args)]
-        self.fun, self.kwargs, self.parents = fun, kwargs, parents
+        self.fun, self.kwargs, self.args, self.parents = fun, kwargs, list(args), []
+        for i, parent in zip(at, parents, strict=True):
+            self.args[i] = parent.parents[0] if parent.is_copy() else parent
+            self.parents.append(self.args[i])
+        if len(at) < len(args):
+            self.args = list(map(_constant, self.args))
         self.shape = getattr(value, "shape", ())
 
     def initialize_root(self, value: Array) -> None:
@@ -192,6 +194,7 @@ def _named(names: str) -> set[Any]:
     return {getattr(m, name) for name in names.split() for m in modules if hasattr(m, name)}
 
 
+ARRAYS = (np.ndarray, list, tuple)
 ACCUMULATE = {sparse_add, VSpace.mut_add, VSpace.add}
 ELEMENTWISE = _named("where clip sinc nan_to_num round")
 REDUCE = _named("sum _primitive_mean prod max min amax amin _primitive_norm")
@@ -223,10 +226,12 @@ def _single_rule(call: Call) -> Rule:
 
 def _batch_rule(call: Call) -> Rule:
     fun, args, parents = call.fun, call.args, call.parents
+    if fun is ArrayBox.__getitem__ and type(args[1]) in (int, slice):
+        return operator.getitem, args
     if fun is anp.matmul and all(len(np.shape(_example(a))) <= 2 for a in args):
         return _matmul, [_lift(a) for a in args]
     if fun in ELEMENTWISE or (isinstance(fun.fun, np.ufunc) and not fun.fun.signature):
-        return _single_rule(call)[0], [a if np.isscalar(a) else _lift(a) for a in args]
+        return _single_rule(call)[0], [_lift(a) if type(a) in ARRAYS else a for a in args]
     if fun is sparse_add and isinstance(args[2], Call):
         old = np.zeros(call.shape) if args[1] is None else args[1]
         return partial(_add_at, isinstance(old, Call)), [_lift(old), args[2]]
@@ -307,8 +312,6 @@ def _rearrangement(call: Call) -> Function:
     shape = call.parents[0].shape
     numbers = np.arange(np.prod(shape, dtype=int))
     index = np.asarray(_evaluate(call, numbers.reshape(shape)), dtype=int)
-    if index.ndim == 0 and len(shape) == 1:
-        return operator.itemgetter(int(index))
     if np.array_equal(index.ravel(), numbers):
         return lambda a: a.reshape(call.shape + a.shape[-2:])
     return lambda a: a.reshape(-1, *a.shape[-2:])[index]

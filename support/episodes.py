@@ -16,7 +16,8 @@ from ocrl.support.task import Task, wrap
 WORTHWHILE = 0.01  # the share of the cost that another episode must promise to save
 LOST = 10  # times the tolerance: too far from the goal for (36) to bring the plant there
 LEAST_HOLD = 100  # steps; a slow instability needs time to show
-PATIENCE = 3  # episodes that may bring nothing
+FIRST = 0.3  # of the horizon: the random steps before a first model
+STUCK = 3  # episodes in a row that fail, and teach nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +144,7 @@ def checked_plant(step: Function, task: Task, noise: Any, rng: np.random.Generat
 
 def enough_samples(task: Task) -> int:
     """For a first model."""
-    return max(round(0.4 * task.steps), 10 * (len(task.x0) + task.controls))
+    return max(round(FIRST * task.steps), 10 * (len(task.x0) + task.controls))
 
 
 def describe(error: BaseException) -> str:
@@ -189,7 +190,7 @@ def best_episode(episodes: Sequence[Episode]) -> Episode | None:
     return min((e for e in episodes if e.plan is not None), key=rank, default=None)
 
 
-def confirming(plant: Plant, apply: Function, limit: int) -> Function:
+def confirming(plant: Plant, apply: Function, limit: int, patience: int) -> Function:
     """Wrap step 3: once learning has no more to gain, try the best plan again, with a hold."""
 
     def step_3(new: Any, model: Any, data: list[Episode]) -> Episode:
@@ -203,7 +204,7 @@ def confirming(plant: Plant, apply: Function, limit: int) -> Function:
             first = next(
                 i for i, e in enumerate(since) if e.success and e.cost <= best.cost + margin
             )
-            done = new.cost > best.cost - margin or len(since) - first >= PATIENCE
+            done = new.cost > best.cost - margin or len(since) - first >= patience
             return plant.hold(best.plan) if done or last_chance else apply(new, model, data)
         # If the cost is content to end short of the goal, (36) may still do the rest.
         done = abs(new.cost - best.cost) < margin and not plant.task.at_goal(new.x)
@@ -230,15 +231,11 @@ def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Functio
             if episode.held:
                 reason = "converged: the goal was held, and no better plan is in sight"
                 break
-            idle = [
-                e.plan and not (e.success or e.ending or e.kept.any()) for e in seen[-PATIENCE:]
-            ]
+            idle = [e.plan and not (e.success or e.ending or e.kept.any()) for e in seen[-STUCK:]]
             if all(idle):
                 reason = "stuck: the model predicts the plant, but its best plan misses the goal"
                 break
-            if spent(seen) > limit - 1 or (
-                len(seen) > PATIENCE and not any(len(e.u) for e in seen)
-            ):
+            if spent(seen) > limit - 1 or (len(seen) > STUCK and not any(len(e.u) for e in seen)):
                 break
     except (KeyboardInterrupt, Exception) as raised:
         if not seen:

@@ -14,7 +14,8 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 from autograd import grad, jacobian
-from autograd.tracer import isbox
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.tracer import getval, isbox
 
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched, with_jacobian
@@ -30,10 +31,10 @@ PROBES = np.array([[1.013], [0.979]])  # two points near the example: one may si
 
 def as_vector(value: Any) -> Array:
     """A list, a number or an array as a vector of its own, which autograd can still follow."""
-    if isbox(value):
-        return value if value.ndim == 1 else anp.ravel(value)
-    if isinstance(value, list | tuple) and any(map(isbox, value)):
-        return anp.hstack(value) if any(map(anp.ndim, value)) else anp.array(value)
+    if type(value) is ArrayBox:
+        return value if np.ndim(getval(value)) == 1 else anp.ravel(value)
+    if type(value) in (list, tuple) and ArrayBox in map(type, value):
+        return anp.hstack(value) if any(np.ndim(getval(a)) for a in value) else anp.array(value)
     try:
         return np.array(value, dtype=float).ravel()
     except ValueError:  # numbers beside arrays of one entry, as in [rate, u]

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched, with_jacobian
 
 CHUNK = 250_000  # entries of the Jacobian held at a time: bounds memory, and fits the cache
-STEPS, GAIN = 40, 1e-2
+STEPS, GAIN = 80, 2e-3  # a fit ends after so many steps, or once they gain less than this share
+SINGLE = 1e-6  # damping above this share of the largest curvature drowns rounding in float32
 ACCURATE = 1e-4  # a standardized error that needs no more training
 
 
@@ -32,7 +34,7 @@ class LeastSquares:
         self.residuals = batched(residual, weights, *example)
         self._linearize = with_jacobian(residual, weights, *example)
         self._rows = max(CHUNK // (len(weights) * len(residual(weights, *example))), 200)
-        self.damping = 1e-3
+        self.damping, self.largest = 1e-3, np.inf
 
     def loss(self, weights: Array, data: Sequence[Array]) -> float:
         return float(np.sum(self.residuals(weights, *data) ** 2) / len(data[0]))
@@ -40,11 +42,14 @@ class LeastSquares:
     def normal_equations(self, weights: Array, data: Sequence[Array]) -> tuple[Array, Array]:
         """J'J and J'r, as means over the samples."""
         H, g = np.zeros((len(weights), len(weights))), np.zeros(len(weights))
+        rough = self.damping > SINGLE * self.largest  # single precision is twice as fast
         for start in range(0, len(data[0]), self._rows):
             r, J = self._linearize(weights, *(d[start : start + self._rows] for d in data))
             J = J.T.reshape(len(weights), -1)
-            H += J @ J.T
             g += J @ r.T.ravel()
+            J = J.astype(np.float32 if rough else float, copy=False)
+            H += J @ J.T
+        self.largest = H.diagonal().max() / len(data[0])
         return H / len(data[0]), g / len(data[0])
 
     def train(
@@ -71,7 +76,10 @@ class LeastSquares:
                 H, g = self.normal_equations(weights, data)
                 for _ in range(12):
                     diagonal = np.diag(np.ones(len(g)) * (factor + self.damping))
-                    new = weights - np.linalg.solve(H + diagonal, g + factor * weights)
+                    new = (
+                        weights
+                        - lapack.dposv((H + diagonal).T, g + factor * weights, overwrite_a=1)[1]
+                    )
                     loss = self.loss(new, data)
                     after = loss + np.sum(factor * new**2)
                     if after < before:

@@ -5,12 +5,14 @@ A trajectory is x (N + 1, n) and u (N, m). A row of z joins the state and the co
 
 from functools import cached_property
 
+import autograd.numpy as anp
 import numpy as np
 
 from ocrl.support import Array, Function
 from ocrl.support.functions import Checked, as_vector
-from ocrl.support.task import Assumed, Task, wrap
+from ocrl.support.task import Assumed, Task, with_cost, wrap
 
+STEEP = 3  # in `with_walls`, a bound costs so many times what the start does
 RESTING = 0.02  # an equilibrium moves by less than this share of a trajectory's largest step
 
 
@@ -88,6 +90,19 @@ def _convex(C: Array) -> Array:
     values, vectors = np.linalg.eigh(distinct / scale)
     negative = (vectors * np.minimum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
     return np.broadcast_to(distinct - negative * scale, C.shape)
+
+
+def with_walls(task: Task, costs: Costs, share: float) -> Task:
+    """iLQR knows no `x_bounds`, so the last `share` of the way to each bound gets a steep cost."""
+    near = np.sort([task.x0, task.goal], axis=0)
+    room = np.nan_to_num(share * (task.x_bounds - near), posinf=0, neginf=0)
+    walls, steepness = np.where(room, task.x_bounds - room, 0), 1 / np.where(room, room, np.inf)
+    weight = STEEP * costs.excess(task.x0)
+
+    def steep(x: Array, u: Array) -> Array:
+        return weight * anp.sum(anp.maximum((x - walls) * steepness, 0.0) ** 2)
+
+    return with_cost(task, steep) if room.any() else task
 
 
 class Problem:

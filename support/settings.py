@@ -25,20 +25,23 @@ class Settings:
     euler: bool = False  # move the positions with the old velocity, as (17) is printed
     shortcut: bool = True  # rigid-body terms as a first estimate
     linear: bool = True  # without those, a linear one
+    anchor: bool = True  # and samples that say what (5) does, until the goal has been visited
     members: int = 1  # models in the ensemble
     horizon: int = 1  # steps that the loss predicts
     robust: bool = False  # let large errors count linearly, for machines that were bumped
     # To planning
     planner: str = "collocation"  # or "ilqr"
     afresh: bool = True  # plan from scratch too, not only from the last plan
-    reserve: bool = True  # plan a little inside the bounds
+    short_first: bool = True  # iLQR does that over a short horizon first
+    smooth: bool = True  # and takes the model's slopes over a width
+    reserve: bool = True  # collocation plans a little inside the bounds
     distrust: float = 0.0  # the cost of the ensemble's disagreement, as a share of the start's
     feedback: bool = True  # off, to show what the gains of (18) do
     hold: bool = True  # likewise, the hand-over to (36)
     # To exploration
     white_noise: bool = False  # start with the paper's five episodes of uniform random controls
-    curious: bool = True  # seek new states, where the model sees no way to the goal
     end_early: bool = True  # end an episode once the plant has left the plan
+    probe: bool = True  # and then push it a little, to see what the model got wrong there
 
     def __post_init__(self) -> None:
         one_of("activation", self.activation, ("relu", "tanh"))
@@ -67,6 +70,7 @@ PAPER: dict[str, Any] = {  # every addition off
     "euler": True,
     "shortcut": False,
     "linear": False,
+    "anchor": False,
     "members": 1,
     "horizon": 1,
     "robust": False,
@@ -76,6 +80,5 @@ PAPER: dict[str, Any] = {  # every addition off
     "feedback": True,
     "hold": True,
     "white_noise": True,
-    "curious": False,
     "end_early": False,
 }

@@ -7,7 +7,7 @@ Pritzkoleit et al. (3)-(4): choose u_0 .. u_(N-1) to minimise
 Throughout, n is the number of states, m of controls, N of steps, and z = (x, u).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from ocrl.support import Array, Function
 from ocrl.support.arguments import indices, pair_of_bounds, positive, vector, whole
+from ocrl.support.functions import takes_step
 
 MAX_STEPS = 100_000
 MAX_SIZE = 100  # n + m
@@ -129,3 +130,10 @@ def wrap(difference: Array, angles: Any) -> Array:
     for i in angles:
         difference[..., i] = (difference[..., i] + np.pi) % (2 * np.pi) - np.pi
     return difference
+
+
+def with_cost(task: Task, extra: Function) -> Task:
+    """The task, with extra(x, u) added to the cost of each step."""
+    if takes_step(task.cost, 2):
+        return replace(task, cost=lambda x, u, k: task.cost(x, u, k) + extra(x, u))
+    return replace(task, cost=lambda x, u: task.cost(x, u) + extra(x, u))
