@@ -8,7 +8,7 @@ There are n states, m controls and N steps. With z = (x, u), the blocks of (27) 
 Q = C + F' V_xx F, where F = [A B].
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ class Plan:
     u: Array  # (N, m): u*
     K: Array  # (N, m, n): the gains of (18)
     K_hold: Array  # (m, n): K_N = K_LQR of (34)-(36); zero where no gain can hold the goal
-    goal: Array  # x_e
+    goal: Any  # x_e; None if the task has none
     u_goal: Array  # u_e
     u_bounds: Array  # (2, m): low and high
     angles: Array
@@ -45,11 +45,14 @@ class Plan:
     converged: bool
     reason: str  # why the planner stopped, and what is wrong with the plan
     iterations: int
+    history: Array  # the cost after each iteration
 
     def __call__(self, k: int, x: Any) -> Array:
         k, x = whole("k", k, 0), vector("x", x, self.x.shape[1])
         if k < len(self.u):
             u = self.K[k] @ wrap(x - self.x[k], self.angles) + self.u[k]  # (18)
+        elif self.goal is None:
+            raise ValueError(f"k is {k}, but the plan has {len(self.u)} steps and no goal to hold")
         else:
             u = self.K_hold @ wrap(x - self.goal, self.angles) + self.u_goal  # (36)
         return u.clip(*self.u_bounds)
@@ -59,12 +62,12 @@ class Plan:
 
     def save(self, path: str | Path) -> None:
         """Write the plan for `ocrl.load_controller`."""
-        storage.save(path, "controller", vars(self))
+        storage.save(path, "controller", {k: v for k, v in vars(self).items() if v is not None})
 
 
 def load_controller(path: str | Path) -> Plan:
     """Read what `Plan.save` or a command wrote."""
-    arrays = storage.load(path, "controller", [f.name for f in fields(Plan)])
+    arrays = {"goal": None, "history": np.empty(0)} | storage.load(path, "controller")
     with storage.reading(path, "controller"):
         plan = Plan(**arrays)
         plan(len(plan.u) - 1, plan.x[-1])  # the arrays must fit together
@@ -81,15 +84,16 @@ def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance
     """
     x, u = first_rollout(problem, x, u)
     J, mu, longest = problem.costs.total(x, u), 0.0, 0
+    history: list[float] = []
     negligible = tolerance**2 * problem.costs.scale  # for a cost that can fall to zero
-    for j in range(iterations):
+    for _ in range(iterations):
         # 1) Approximate (4) around the trajectory: (19), (21).
         F = problem.linearize(x[:-1], u)
         c, C, c_N, C_N = problem.costs.expand(x, u)
         # 2) Solve the resulting time-varying LQR problem.
         k, K, expected = backward_pass(F, c, C, c_N, C_N, u, problem.task, mu)
         if expected <= max(tolerance * abs(J), negligible) and mu < 1:
-            return hand_over(problem, x, u, j)
+            return hand_over(problem, x, u, history)
         # 3) Roll its law out, with a shorter feedforward until the cost falls.
         before = J
         for i, alpha in enumerate(STEP_SIZES[longest:], longest):
@@ -98,15 +102,16 @@ def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance
             if J - J_new > SUFFICIENT * alpha * expected:
                 x, u, J, longest = x_new, u_new, J_new, max(i - 1, 0)
                 break
+        history.append(J)
         if before - J <= tolerance * abs(J) and expected <= np.sqrt(tolerance) * abs(J) and mu < 1:
-            return hand_over(problem, x, u, j + 1)  # at a kink, `expected` never falls to zero
+            return hand_over(problem, x, u, history)  # at a kink, `expected` never falls to zero
         if before > J:
             mu = adapt(mu, improved=True)
         else:
             mu, longest = max(adapt(mu, improved=False), LEAST_MU), 0
             if mu > MOST_MU:
-                return hand_over(problem, x, u, j, "no step lowers the cost (a kink?)")
-    return hand_over(problem, x, u, iterations, f"stopped at the limit of {iterations} iterations")
+                return hand_over(problem, x, u, history, "no step lowers the cost (a kink?)")
+    return hand_over(problem, x, u, history, "stopped at the limit of iterations")
 
 
 def backward_pass(
@@ -175,12 +180,14 @@ def first_rollout(problem: Problem, x: Array | None, u: Array) -> tuple[Array, A
 
 
 def hand_over(
-    problem: Problem, x: Array, u: Array, iterations: int, trouble: str | None = None
+    problem: Problem, x: Array, u: Array, history: list[float], trouble: str | None = None
 ) -> Plan:
     """Turn a trajectory into a controller for every k: gains (18) that end in the LQR's (36)."""
     task = problem.task
-    u_e = problem.holding_control(x)  # (5)
-    P, K_hold = holding_law(problem, u_e)  # (34)
+    u_e, P, K_hold = task.u_rest, None, np.zeros((u.shape[1], x.shape[1]))
+    if task.goal is not None:
+        u_e = problem.holding_control(x)  # (5)
+        P, K_hold = holding_law(problem, u_e)  # (34)
     return Plan(
         x=x,
         u=u,
@@ -194,7 +201,8 @@ def hand_over(
         cost=problem.costs.total(x, u),
         converged=trouble is None,
         reason=trouble or "converged",
-        iterations=iterations,
+        iterations=len(history),
+        history=np.array(history),
     )
 
 

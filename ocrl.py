@@ -30,6 +30,7 @@ from ocrl.extensions.identify import fit
 from ocrl.extensions.learner import Learner, checked_prior
 from ocrl.extensions.logs import Recording, read_recording
 from ocrl.extensions.model_files import load_model
+from ocrl.extensions.mpc import mpc
 from ocrl.extensions.planning import collocation, ilqr
 from ocrl.extensions.policies import deep_oc, load_policy
 from ocrl.ilqr import Plan, first_rollout, load_controller
@@ -44,6 +45,7 @@ from ocrl.support.episodes import (
     checked_plant,
     confirming,
     reach,
+    simulate,
     until_converged,
 )
 from ocrl.support.problem import Problem, with_walls
@@ -53,6 +55,7 @@ from ocrl.support.task import Task
 __all__ = [
     "Recording",
     "Task",
+    "animate",
     "collocation",
     "deep_oc",
     "fit",
@@ -62,8 +65,11 @@ __all__ = [
     "load_policy",
     "main",
     "mbrl",
+    "mpc",
+    "plot",
     "read_recording",
     "rk4",
+    "simulate",
 ]
 
 
@@ -149,6 +155,10 @@ def mbrl(
     """
     rng, sensors = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     options, box = Settings.read(settings, paper), checked_plant(plant, task, noise, sensors)
+    if options.planner == "ilqr" and (task.constraints or task.final_equality):
+        raise ValueError(
+            'iLQR cannot keep constraints or a final_equality: use planner="collocation"'
+        )
     steps: Any = AsPrinted(box, options, rng)
     random = steps.explore
     if prior is not None or prior_params is not None:
@@ -161,6 +171,23 @@ def mbrl(
     episodes = learn(first, steps.fit, steps.plan, apply, options.epsilon)
     with np.errstate(all="ignore"):  # a poor model may overflow
         return until_converged(episodes, options.max_episodes, on_episode)
+
+
+def plot(result: Any, labels: Sequence[str] = ()) -> Any:
+    """A Matplotlib figure of a plan, an episode, a run or a policy.
+
+    labels: the names of the states, and then of the controls.
+    """
+    from ocrl import plots  # Matplotlib is slow to import
+
+    return plots.plot(result, labels)
+
+
+def animate(episode: Any, draw: Function) -> Any:
+    """A Matplotlib animation of an episode, a plan or a run. draw(x) gives points (P, 2) to join."""
+    from ocrl import plots
+
+    return plots.animate(episode, draw)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The figures of Pritzkoleit et al., for any system. They are sized for a lecture slide."""
+"""The papers' figures, and `plot` and `animate`, for any system, sized for a lecture slide."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,16 +10,46 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from ocrl.deep_oc import Policy
 from ocrl.ilqr import Plan
 from ocrl.support import Array
 from ocrl.support.batching import batched
-from ocrl.support.episodes import Episode
+from ocrl.support.episodes import Episode, Run
 
 # Safe for colour blindness
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
 FPS, MOST_FRAMES = 12.5, 300  # a longer animation plays faster than real time
 SHOWN = 5  # of a run's episodes or models
+
+
+def plot(result: Any, labels: Sequence[str] = ()) -> Figure:
+    """The figure that suits a result. `labels` name the states, and then the controls."""
+    match result:
+        case Plan():
+            return transition(result, None, as_text(labels))
+        case Episode():
+            plan = result.plan if isinstance(result.plan, Plan) else None
+            return transition(plan, result, as_text(labels))
+        case Run():
+            return learning_curve(result.episodes)
+        case Policy():
+            return policy_field(result, as_text(labels))
+    raise ValueError(f"plot takes a plan, an episode, a run or a policy, not {result!r}")
+
+
+def animate(result: Any, draw: Callable[[Array], Any]) -> "Animation":
+    """A plan or an episode in motion; of a run, some attempts up to the first that succeeded."""
+    if isinstance(result, Plan | Episode):
+        dt = result.dt if isinstance(result, Plan) else result.task.dt
+        return animation({"": result.x}, dt, draw)
+    if not isinstance(result, Run):
+        raise ValueError(f"animate takes an episode, a plan or a run, not {result!r}")
+    episodes, task = result.episodes, result.episodes[0].task
+    first = next((i for i, e in enumerate(episodes) if e.plan and e.success), len(episodes))
+    attempts = some([*enumerate(episodes[: first + 1], 1)])
+    scenes = {f"episode {i}: {e.outcome}": e.x[: task.steps + 1] for i, e in attempts}
+    return animation(scenes, task.dt, draw)
 
 
 def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
@@ -111,7 +141,9 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
     """Fig. 4: states and controls against time, as planned and as they were on the plant."""
     source: Any = episode or plan
     n, m, dt = source.x.shape[1], source.u.shape[1], (episode.task if episode else source).dt
-    labels = labels or [f"$x_{{{i}}}$" for i in range(n)] + [f"$u_{{{i}}}$" for i in range(m)]
+    labels = labels or _symbols(n, m)
+    if len(labels) != n + m:
+        raise ValueError(f"give {n + m} labels, for {n} states and {m} controls, not {len(labels)}")
     upper, rows = (n + 1) // 2, (n + 1) // 2 + (m + 1) // 2
     figure, grid = new_figure(rows, 2, (12, 1.4 + 1.7 * rows), sharex=True, squeeze=False)
     axes = [*grid[:upper].T.flat][:n] + [*grid[upper:].flat][:m]  # velocities beside positions
@@ -126,7 +158,8 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
                 )
                 ax.plot(dt * np.arange(len(values)), values, drawstyle=style, **look)
         if plan is not None:
-            for level in plan.goal[i : i + 1] if i < n else plan.u_bounds[:, i - n]:
+            goal = [] if plan.goal is None else plan.goal
+            for level in goal[i : i + 1] if i < n else plan.u_bounds[:, i - n]:
                 ax.axhline(level, color=GREY, lw=0.8, ls=":", label="goal, or limit")
         if plan and episode and len(episode.u) > len(plan.u):
             end = dt * len(plan.u)
@@ -141,6 +174,32 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
     handles = axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)
     return figure
+
+
+@plt.rc_context(STYLE)
+def policy_field(policy: Policy, labels: Sequence[str] = ()) -> Figure:
+    """Each control over the first two inputs of a policy, with the others at the box's centre."""
+    n, shown = len(policy.low), min(len(policy.low), 2)
+    grid = np.meshgrid(*np.linspace(policy.low, policy.high, 151).T[:shown])
+    x = np.tile((policy.low + policy.high) / 2, (grid[0].size, 1))
+    x[:, :shown] = np.reshape(grid, (shown, -1)).T
+    controls = policy.rows(x).T
+    labels = labels or _symbols(n, len(controls))
+    figure, axes = new_figure(1, len(controls), (1 + 5.5 * len(controls), 5), squeeze=False)
+    for ax, u, label in zip(axes.flat, controls, labels[-len(controls) :], strict=True):
+        if shown == 1:
+            ax.plot(grid[0], u, color=BLUE, lw=3)
+        else:
+            limit = np.abs(u).max()
+            look = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "rasterized": True}
+            figure.colorbar(ax.pcolormesh(*grid, u.reshape(grid[0].shape), **look), label=label)
+        ax.set(xlabel=labels[0], ylabel=labels[1] if shown == 2 else label)
+    figure.suptitle("The policy" + (", with its other inputs at their middle" if n > 2 else ""))
+    return figure
+
+
+def _symbols(n: int, m: int) -> list[str]:
+    return [f"$x_{{{i}}}$" for i in range(n)] + [f"$u_{{{i}}}$" for i in range(m)]
 
 
 class Animation(FuncAnimation):

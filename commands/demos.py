@@ -171,14 +171,10 @@ def figures(demo: Demo) -> Iterator[tuple[str, Any]]:
     figure = plots.transition(demo.run.controller, shown, labels)
     figure.suptitle(f"{demo.name}: the final controller")
     yield "transition", figure
-    scenes = {"planned on the true model": shown.x}
     if episodes:
         marks = PAPERS_TIMES if demo.name == "cartpole" else ()
         yield "learning_curve", plots.learning_curve(episodes, demo.optimum.cost, marks)
         rates = labels[len(labels) // 2 : -1]
         accelerations = [rate.replace("dot", "ddot").replace("/s", "/s²") for rate in rates]
         yield "model_error", plots.model_error(episodes, demo.optimum, accelerations)
-        attempts = [(f"episode {i}: {e.outcome}", e.x[: N + 1]) for i, e in enumerate(episodes, 1)]
-        first = next((i for i, e in enumerate(episodes) if e.success), len(episodes) - 1)
-        scenes = dict(plots.some(attempts[: first + 1]))
-    yield "episodes", plots.animation(scenes, demo.task.dt, machines.drawing(demo.name))
+    yield "episodes", plots.animate(demo.run if episodes else shown, machines.drawing(demo.name))

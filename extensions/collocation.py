@@ -1,4 +1,4 @@
-"""The second planner: solve (4) for all states and controls at once, with bounds on both.
+"""The second planner: solve (4) for all states and controls at once, within all constraints.
 
 The unknowns are the rows z_k = (x_k, u_k). They need not obey the dynamics until the end, when the
 defects d_k = f(x_k, u_k) - x_(k+1) have gone to zero. Each iteration takes a Newton step on
@@ -9,53 +9,101 @@ with multipliers lam, a stiff weight W and a barrier tau that shrinks to nothing
 `transcription.py` computes the step; this file decides how far to take it, and when to stop.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ocrl.extensions.transcription import Newton, Point, Transcription
-from ocrl.ilqr import Plan, hand_over
+from ocrl.ilqr import STEP_SIZES, Plan, hand_over, tracking_gains
 from ocrl.support import Array
 from ocrl.support.problem import Problem
 
 GAUSS_NEWTON = 8  # iterations before second derivatives are worth their set-up
+SOFT, STIFF, RIGID = 100, 1e4, 1e9  # W in the states' weights: at first, usually, and at most
+SOFTER, HARDENING = 1, 1.3  # W starts lower from a guess that misses the goal, and rises by this
+BARRIER = 0.2  # tau at first, as a share of a step's cost
+JAMMED = 0.3  # a step that the bounds cut to less than this share
+GAIN = 1e-3  # a smaller share of the cost is no progress
+
+
+@dataclass
+class Iterate:
+    """Where the iteration stands. MPC carries it from one solve to the next."""
+
+    point: Point
+    lam: Array
+    y: Array  # the multipliers of the bounds
+    tau: float
+    stiffness: float
+    history: list[float] = field(default_factory=list)
 
 
 def collocation(problem: Problem, x: Any, u: Array, iterations: int, tolerance: float) -> Plan:
     """Plan from the controls u and the states x; without those, from a line to the goal."""
-    tr, N, brake = Transcription(problem, u), len(u), Brake()
-    point = tr.start(np.linspace(problem.task.x0, problem.task.goal, N + 1) if x is None else x, u)
-    tau = 0.2 * tr.scale / N if len(tr.bound) else 0.0
-    lam, y, recent, trust = np.zeros_like(point.defects), tau / point.slack, [point], 1.0
+    task = problem.task
+    x = np.linspace(task.x0, task.target, len(u) + 1) if x is None else np.vstack([task.x0, x[1:]])
+    tr = Transcription(problem, x, u)
+    at = cold_start(tr, x, u)
+    trouble = solve(tr, at, iterations, tolerance)
+    return as_plan(tr, at, trouble)
+
+
+def cold_start(tr: Transcription, x: Array, u: Array) -> Iterate:
+    point = tr.start(x, u)
+    tau = BARRIER * tr.scale / len(u) if len(tr.bound) else 0.0
+    stiffness = SOFT if tr.problem.task.at_goal(x, slack=10) else SOFTER
+    return Iterate(point, np.zeros_like(point.defects), tau / point.room, tau, stiffness)
+
+
+def as_plan(tr: Transcription, at: Iterate, trouble: str | None) -> Plan:
+    problem, (x, u) = tr.problem, tr.split(at.point.z)
+    plan = hand_over(problem, x.copy(), u.copy(), at.history, trouble)
+    if (
+        problem.costs.h and problem.task.goal is None
+    ):  # then only h says where the gains should steer
+        (H,), W = problem.costs.h.jacobians(x[-1:]), SOFT * tr.weights[tr.n + tr.p :]
+        P = problem.costs.expand(x, u)[3] + H.T @ (W[:, None] * H)
+        plan = replace(plan, K=tracking_gains(problem, x, u, P))
+    return plan
+
+
+def solve(tr: Transcription, at: Iterate, iterations: int, tolerance: float) -> str | None:
+    """Improve `at` in place. Returns None on convergence, or else what stopped it."""
+    N, brake, recent, trust = len(at.lam) - 1, Brake(), [at.point], 1.0
     for j in range(iterations):
-        W = min(100 * 1.3**j, 1e4) * tr.weights  # soft at first, so that a poor guess can bend
-        newton = Newton(tr, point, lam, W, brake.damping)
-        if j >= GAUSS_NEWTON:
-            if j % 2 == 0:  # it costs three Jacobians, and changes slowly
-                curvature = problem.f.curvature(point.z[:-1], lam)
-            newton.bend(curvature, min(max(2 * trust, 0.05), 1))
-        step, y, lam_new, reach, promise = newton.step(y, tau)
-        price = np.sqrt((lam_new**2 / tr.weights).sum()) if brake.damping > 0.1 else None
-        point, alpha = _line_search(newton, step, recent, tau, price)
+        before, newton = at.point, None  # frees the last one's memory
+        newton = Newton(tr, at.point, at.lam, at.stiffness * tr.weights, brake.damping)
+        if j >= GAUSS_NEWTON:  # without the Hessian of lam' f, it is the step that iLQR takes
+            if j % 2 == 0:  # it changes slowly
+                curvature = tr.curvature(at.point.z, at.lam)
+            newton.curvature, newton.trust = curvature, min(max(2 * trust, 0.05), 1)
+        step, at.y, lam, reach, expected = newton.step(at.y, at.tau)
+        price = np.sqrt((lam**2 / tr.weights).sum()) if brake.is_on else None
+        at.point, alpha = _line_search(newton, step, recent, at.tau, price)
+        at.lam, trust = at.lam + alpha * reach * (lam - at.lam), newton.trust
+        point, scaled = at.point, step[:, : tr.n + tr.m] * newton.metric
+        at.history.append(point.cost)
         recent = [*recent[-4:], point] if alpha > 1e-3 else [point]
-        lam, trust = lam + alpha * reach * (lam_new - lam), newton.trust
-        scaled = step * np.sqrt(np.abs(np.diag(newton.C[0])))
-        brake.update(point.cost + (lam * point.defects).sum(), scaled, alpha)
+        brake.update(point.cost + (at.lam * point.defects).sum(), scaled, alpha)
         if late := j >= max(iterations - 15, 30):  # spend the last steps on the defects
             brake.damping = max(2 * brake.damping, 4)
 
-        enough = tolerance * max(abs(point.cost), 1e-3 * tr.scale)
-        if max(promise, 1e4 * point.violation**2, tau * N / 10) < enough and not late:
-            return hand_over(problem, *tr.split(point.z), j + 1, None)
-        if brake.damping > 1e9:
-            return hand_over(problem, *tr.split(point.z), j + 1, "no step makes progress")
-        if promise < tau * N and alpha * reach > 0.3:
-            tau = max(min(tau / 5, promise / N), enough / N / 10)
-        elif reach < 0.3:  # jammed against the bounds: push back off them
-            tau = max(tau, min(promise / N, 2 * tau))
-    trouble = f"stopped at the limit of {iterations} iterations"
-    return hand_over(problem, *tr.split(point.z), iterations, trouble)
+        enough = tolerance * max(abs(point.cost), GAIN * tr.scale)
+        done = max(expected, STIFF * point.violation**2, at.tau * N / 10) < enough and not late
+        if done and (tr.shape[1] == tr.n or np.abs(point.defects).max() < tolerance / 10):
+            return None  # with constraints, the defects must be too small to break one
+        if brake.damping > RIGID or at.stiffness > RIGID:
+            return "no step makes progress"
+        if expected < at.tau * N and alpha * reach > JAMMED:
+            at.tau = max(min(at.tau / 5, expected / N), enough / N / 10)
+        elif reach < JAMMED:  # push back off the bounds
+            at.tau = max(at.tau, min(expected / N, 2 * at.tau))
+        if at.stiffness < STIFF:
+            at.stiffness = min(HARDENING * at.stiffness, STIFF)
+        elif alpha * reach > 0.9 and 0.9 < point.violation / (before.violation or np.inf) < 1:
+            at.stiffness *= 5  # whole steps hardly reduce the defects: W is too soft for lam
+    return "stopped at the limit of iterations"
 
 
 @dataclass
@@ -67,17 +115,21 @@ class Brake:
     idle: int = 0
     last: Any = 0.0
 
+    @property
+    def is_on(self) -> bool:
+        return self.damping > 0.1
+
     def update(self, value: float, step: Array, alpha: float) -> None:
         """`value` estimates the cost without defects; `alpha` is the share of `step` taken."""
         step = step / (np.linalg.norm(step) or 1.0)
         straight, self.last = np.sum(step * self.last), step
-        if value < self.best - 1e-3 * abs(value):
+        if value < self.best - GAIN * abs(value):
             self.best, self.idle = value, 0
             if straight > 0.4:
                 self.damping = self.damping / 2 if self.damping > 1e-2 else 0.0
         elif straight < 0.2:
             self.idle += 1
-        if self.idle >= 4 or alpha < (0.3 if self.damping > 0.1 else 1e-3):
+        if self.idle >= 4 or alpha < (JAMMED if self.is_on else 1e-3):
             self.damping, self.best, self.idle = max(3 * self.damping, 0.5), value, 0
 
 
@@ -94,16 +146,15 @@ def _line_search(
     def acceptable(new: Point) -> bool:
         if price is not None:
             return new.merit(tau, price) < at.merit(tau, price)
-        sane = new.merit(tau, 0) < np.inf and new.violation < max(
-            2 * at.violation, 100 * tr.scale**0.5
-        )
+        limit = max(2 * at.violation, 100 * tr.scale**0.5)
+        sane = new.merit(tau, 0) < np.inf and new.violation < limit
         return sane and all(
             new.merit(tau, 0) < old.merit(tau, -1e-5)
             or new.violation < (1 - 1e-3 * alpha) * old.violation
             for old in recent
         )
 
-    for alpha in 0.5 ** np.arange(11):
+    for alpha in STEP_SIZES:
         new = tr.evaluate(at.z + alpha * step)
         if acceptable(new) or acceptable(new := newton.correct(new, alpha * step)):
             return new, alpha

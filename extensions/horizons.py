@@ -14,6 +14,8 @@ from ocrl.ilqr import Plan, rollout
 from ocrl.support import Array
 from ocrl.support.problem import Costs, Problem
 
+SHORT = 0.4  # of the horizon: a task usually leaves more time than its motion needs
+FIRST_GUESS = 25, 3e-3  # iterations and tolerance
 ROUGHLY = 3  # times the tolerance: near enough to the goal for a first guess
 
 
@@ -21,7 +23,7 @@ def shortened(problem: Problem, share: float) -> Problem:
     """The problem over its first steps. The rest are charged as if the plant stayed put."""
     task, costs = problem.task, problem.costs
     steps = max(round(share * task.steps), 1)
-    if steps == task.steps or costs.stage.timed or costs.final.timed:
+    if steps == task.steps or task.goal is None or costs.stage.timed or costs.final.timed:
         return problem
 
     def final_cost(x: Array) -> Array:
@@ -29,14 +31,17 @@ def shortened(problem: Problem, share: float) -> Problem:
         return costs.final.fun(x) + (task.steps - steps) * staying
 
     short = copy(problem)
-    short.task = replace(task, steps=steps, final_cost=final_cost)
+    short.task = replace(
+        task, steps=steps, final_cost=final_cost, constraints=None, final_equality=None
+    )
     short.costs = Costs(short.task)
     return short
 
 
 def extended(plan: Plan, steps: int) -> Plan:
     """The same controller as a plan of more steps, which it spends at the goal."""
-    more = steps - len(plan.u)
+    if not (more := steps - len(plan.u)):
+        return plan
     return replace(
         plan,
         x=np.vstack([plan.x, np.tile(plan.goal, (more, 1))]),

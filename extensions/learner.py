@@ -9,7 +9,7 @@ import numpy as np
 
 from ocrl.extensions import caution, exploration
 from ocrl.extensions.collocation import collocation
-from ocrl.extensions.horizons import ROUGHLY, extended, followed, shortened
+from ocrl.extensions.horizons import FIRST_GUESS, ROUGHLY, SHORT, extended, followed, shortened
 from ocrl.extensions.planning import shaken, steadied_ilqr, with_restarts
 from ocrl.extensions.training import fit_model
 from ocrl.ilqr import Plan
@@ -29,8 +29,8 @@ from ocrl.support.problem import (
 from ocrl.support.settings import Settings
 
 # Iterations and tolerances. A learned model deserves no finer plan.
-BY_COLLOCATION, FIRST_GUESS, BY_ILQR = (80, 1e-4), (25, 3e-3), (25, 1e-3)
-HORIZONS = (0.4, 0.7, 1.0)  # shares of the task's own, tried until one is long enough
+BY_COLLOCATION, BY_ILQR = (80, 1e-4), (25, 1e-3)
+HORIZONS = (SHORT, 0.7, 1.0)  # shares of the task's own, tried until one is long enough
 WALL = 0.2  # of the way to each of `x_bounds`: leaves iLQR's plan room for the model's error
 WIDTH = 0.05  # of the data's deviation: a few samples wide, and straight for a smooth plant
 ANCHORS = 10  # samples at the goal; one alone would count as an outlier
@@ -63,7 +63,7 @@ class Learner:
         if last.model and last.success and not last.kept.any():  # nothing is new
             return last.model
         stretches: list[Any] = [*data]
-        network_alone = not (settings.shortcut or self.prior)
+        network_alone = task.goal is not None and not (settings.shortcut or self.prior)
         if settings.anchor and network_alone and not any(e.plan and e.near_the_goal for e in data):
             x, u = np.tile(task.goal, (ANCHORS + 1, 1)), np.tile(task.u_rest, (ANCHORS, 1))
             stretches.append(Stretch(x, u, np.ones(ANCHORS, dtype=bool)))  # (5)
@@ -82,6 +82,7 @@ class Learner:
             plan = self._by_ilqr(kind(model, with_walls(task, costs, WALL)), guesses)
         else:
             task = caution.with_reserve(task, data) if settings.reserve else task
+            task = caution.with_margin(task, costs, data) if costs.g else task
             plan = self._by_collocation(Problem(model, task), guesses)
         return replace(
             plan,

@@ -7,6 +7,7 @@ import numpy as np
 
 from ocrl.extensions import collocation as interior_point
 from ocrl.extensions.exploration import pushes
+from ocrl.extensions.horizons import FIRST_GUESS, ROUGHLY, SHORT, extended, followed, shortened
 from ocrl.extensions.verdict import judge, on_the_real_thing
 from ocrl.ilqr import Plan, first_rollout
 from ocrl.ilqr import ilqr as algorithm_2
@@ -27,15 +28,20 @@ def ilqr(
 
     guess: controls (N, m), a pair (states, controls) or an earlier plan; `u_goal` by default.
     tolerance: stop when a step promises less than this share of the cost.
-    iLQR does not steer around `x_bounds`, but reports a plan that leaves them.
+    iLQR keeps `u_bounds`. It reports a plan that breaks the task's other limits.
     """
-    return _plan(steadied_ilqr, f, task, guess, iterations, tolerance)
+    planner = short_first if guess is None else steadied_ilqr
+    plan = _plan(planner, f, task, guess, iterations, tolerance)
+    limited = task.constraints or task.final_equality or not task.inside(plan.x)
+    if limited and not plan.converged:
+        return replace(plan, reason=f"{plan.reason}; iLQR keeps only u_bounds: use collocation")
+    return plan
 
 
 def collocation(
     f: Function, task: Task, guess: Any = None, *, iterations: int = 300, tolerance: float = 1e-7
 ) -> Plan:
-    """Plan `task` on the dynamics f(x, u) -> next state, within `u_bounds` and `x_bounds`.
+    """Plan `task` on the dynamics f(x, u) -> next state, within all its bounds and constraints.
 
     guess: a pair (states, controls) or an earlier plan. States default to a straight line from
         the start to the goal, controls to `u_goal`; controls (N, m) may also be given alone.
@@ -135,10 +141,27 @@ def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
     return x, u.clip(*task.u_bounds)
 
 
+def short_first(
+    problem: Problem, x: Array | None, u: Array, iterations: int, tolerance: float
+) -> Plan:
+    """Algorithm 2. Unless it is done at once, a plan over a short horizon may be a better start."""
+    best = start = steadied_ilqr(problem, x, u, min(iterations, 2), tolerance)
+    if start.converged or iterations <= 2:
+        return start
+    if (short := shortened(problem, SHORT)) is not problem:
+        plan = steadied_ilqr(short, None, u[: short.task.steps], *FIRST_GUESS)
+        if problem.task.at_goal(plan.x, ROUGHLY):
+            plan = followed(problem, extended(plan, len(u)))
+            best = plan if plan.converged and plan.cost < start.cost else start
+    plan = algorithm_2(problem, best.x, best.u, iterations - start.iterations, tolerance)
+    history = np.append(start.history, plan.history)
+    return replace(plan, history=history, iterations=len(history))
+
+
 def steadied_ilqr(problem: Problem, x: Array | None, u: Array, *limits: Any) -> Plan:
     """Algorithm 2. Where the controls alone would let the plant run away, it starts with feedback."""
     task, costs = problem.task, problem.costs
-    still, there = (np.tile(a, (len(u) + 1, 1)) for a in (task.x0, task.goal))
+    still, there = (np.tile(a, (len(u) + 1, 1)) for a in (task.x0, task.target))
     tried = [(costs.total(*first_rollout(problem, x, u)), x)]
     if not tried[0][0] <= RUNAWAY * max(abs(costs.total(still, u)), costs.scale):
         tried += [(costs.total(*first_rollout(problem, x, u)), x) for x in (still, there)]

@@ -1,7 +1,8 @@
 """The linear algebra of `collocation.py`: problem (4) in the unknowns z, and its Newton step.
 
-Each z_k = (x_k, u_k) meets only its neighbours, so the Hessian is banded and a step is one
-Cholesky solve, with no loop over k.
+A row z_k holds x_k, u_k, and a slack s_k <= 0 for each constraint. A row of defects holds
+f(x_k, u_k) - x_(k+1), then g(x_k, u_k) - s_k, then h(x_N); all of them must go to zero. Each z_k
+meets only its neighbours, so the Hessian is banded and a step is one Cholesky solve.
 """
 
 from dataclasses import dataclass
@@ -10,18 +11,25 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ocrl.support import Array
+from ocrl.support.data import nonzero
 from ocrl.support.problem import Problem
+
+CLEARANCE = (
+    1e-5  # of a state's size: it keeps further from its bounds than the last defects move it
+)
+CAUTION = 0.7  # where second derivatives make the model non-convex, their share shrinks by this
+AHEAD = 10  # a state is weighed by what it costs over this part of the horizon
 
 
 @dataclass(frozen=True)
 class Point:
     """A trajectory that need not obey the dynamics, and how good it is."""
 
-    z: Array  # (N + 1, n + m); x_0 is fixed and u_N unused
+    z: Array  # (N + 1, n + m + p); x_0 is fixed and u_N unused
     cost: float
-    defects: Array  # (N, n)
+    defects: Array  # (N + 1, n + p + q)
     violation: float  # the size of the defects
-    slack: Array  # the distance to each bound
+    room: Array  # the distance to each bound
     barrier: float
 
     def merit(self, tau: float, price: float) -> float:
@@ -31,64 +39,113 @@ class Point:
 class Transcription:
     """The problem in terms of z: its weights, and its bounds as one flat list."""
 
-    def __init__(self, problem: Problem, u: Array) -> None:
-        task = problem.task
-        self.problem, self.n, self.m = problem, len(task.x0), task.controls
-        still = np.tile(task.x0, (task.steps + 1, 1))
-        self.weights = _state_weights(problem, still, u)
-        self.scale = problem.costs.scale
+    def __init__(self, problem: Problem, x: Array, u: Array) -> None:
+        task, costs, N = problem.task, problem.costs, problem.task.steps
+        self.problem, self.scale, self.applies = problem, problem.costs.scale, problem.costs.applies
+        n, m, p = self.n, self.m, self.p = len(task.x0), task.controls, self.applies.shape[1]
+        self.shape = N + 1, n + p + (costs.h.size if costs.h else 0), n + m + p  # of F
 
-        low, high = np.hstack([task.x_bounds, task.u_bounds])
-        size = np.nan_to_num(np.abs([low, high, np.append(task.goal - task.x0, u[0])]), posinf=0)
-        size = np.where(size.any(axis=0), size.max(axis=0), 1.0)
-        # States keep clear of their bounds by more than the last defects can move them.
-        inset = np.append(np.full(self.n, 1e-5), np.full(self.m, -1e-12)) * size
+        low, high = np.hstack([task.x_bounds, task.u_bounds, np.outer([1, 0], np.ones(p))])
+        low[n + m :] = -np.inf
+        way = np.concatenate([task.target - task.x0, u[0], costs.g.first if costs.g else []])
+        size = nonzero(np.nan_to_num(np.abs([low, high, way]), posinf=0).max(axis=0))
+        inset = np.where(np.arange(n + m + p) < n, CLEARANCE, -1e-12) * size
         inset = np.minimum(inset, (high - low) / 4 - 1e-12 * size)
         self.low, self.high = low + inset, high - inset
         self.margin = np.minimum(0.05 * (self.high - self.low), 0.1 * size)
-        bounds = np.tile([self.low, self.high], task.steps + 1)
-        bounds[:, : self.n] = bounds[:, -self.m :] = np.inf
-        side, self.entry = np.nonzero(np.isfinite(bounds))
-        self.bound, self.sign = bounds[side, self.entry], 1.0 - 2 * side
+        self.free = np.hstack([np.ones((N + 1, n + m), dtype=bool), self.applies])
+        self.free[0, :n] = self.free[N, n : n + m] = False
+        bounds = np.tile([self.low, self.high], N + 1)
+        self.side, self.entry = np.nonzero(np.isfinite(bounds) & self.free.ravel())
+        self.bound, self.sign = bounds[self.side, self.entry], 1.0 - 2 * self.side
+
+        self.weights = _state_weights(problem, u)
+        if self.shape[1] > n:  # a constraint weighs as much as the change of z that would meet it
+            R = np.einsum("kii->i", problem.costs.expand(x, u)[1])[n:] / AHEAD
+            G = self.linearize(np.pad(self.join(x, u), [(0, 0), (0, p)]))[:, n:, : n + m]
+            ease = (G**2 / np.append(self.weights, nonzero(R))).sum(axis=2).max(axis=0)
+            self.weights = np.append(self.weights, 1 / nonzero(ease))
+
+    def join(self, x: Array, u: Array) -> Array:
+        return np.hstack([x, np.vstack([u, u[-1:]])])
+
+    def split(self, z: Array) -> tuple[Array, Array]:
+        return z[:, : self.n], z[:-1, self.n : self.n + self.m]
 
     def start(self, x: Array, u: Array) -> Point:
         """The guess, moved strictly inside the bounds."""
-        z = np.hstack([x, np.vstack([u, u[-1:]])])
+        z = self.join(x, u)
+        z = np.hstack([z, self.problem.costs.constraints(z)])
         z = z.clip(self.low + self.margin, self.high - self.margin)
-        z[0, : self.n] = self.problem.task.x0
+        z[0, : self.n] = x[0]
         return self.evaluate(z)
 
     def evaluate(self, z: Array) -> Point:
-        x, u = self.split(z)
-        defects = self.problem.step(x[:-1], u) - x[1:]
+        costs, n, p, (x, u) = self.problem.costs, self.n, self.p, self.split(z)
+        defects = np.zeros(self.shape[:2])
+        defects[:-1, :n] = self.problem.f.values(z[:-1, : n + self.m]) - x[1:]
+        if costs.g:
+            g = costs.constraints(z[:, :-p])
+            defects[:, n : n + p] = np.where(self.applies, g - z[:, -p:], 0.0)
+        if costs.h:
+            defects[-1, n + p :] = costs.h.values(x[-1])
         violation = np.sqrt((defects**2 @ self.weights).sum())
-        slack = self.inward(z) - self.sign * self.bound
-        cost = self.problem.costs.total(x, u)
-        return Point(z, cost, defects, violation, slack, -np.log(slack).sum())
+        room = self.inward(z) - self.sign * self.bound
+        return Point(z, costs.total(x, u), defects, violation, room, -np.log(room).sum())
 
-    def split(self, z: Array) -> tuple[Array, Array]:
-        return z[:, : self.n], z[:-1, self.n :]
+    def linearize(self, z: Array) -> Array:
+        """F: the derivative of each row of defects by its own row of z."""
+        costs, n, p, nm, F = (
+            self.problem.costs,
+            self.n,
+            self.p,
+            self.n + self.m,
+            np.zeros(self.shape),
+        )
+        F[:-1, :n, :nm] = self.problem.f.jacobians(z[:-1, :nm])
+        if costs.g:
+            rows = len(costs.g.steps)
+            F[:rows, n : n + p, :nm] = costs.g.jacobians(z[:rows, :nm])
+            F[:, n : n + p, nm:] = -np.eye(p)
+            F[:, n : n + p] *= self.applies[:, :, None]
+        if costs.h:
+            F[-1, n + p :, :n] = costs.h.jacobians(z[-1:, :n])[0]
+        return F
+
+    def curvature(self, z: Array, lam: Array) -> Array:
+        """The Hessian of lam' defects, a block for each row of z."""
+        f, costs, n, p, nm = self.problem.f, self.problem.costs, self.n, self.p, self.n + self.m
+        H, middle = np.zeros((len(z), nm + p, nm + p)), z[:-1, :nm].copy()
+        if f.rough is not f:  # the midpoint rule
+            middle[:, :n] = (z[:-1, :n] + z[1:, :n]) / 2
+        H[:-1, :nm, :nm] = f.rough.curvature(middle, lam[:-1, :n])
+        if costs.g:
+            rows = len(costs.g.steps)
+            H[:rows, :nm, :nm] += costs.g.curvature(z[:rows, :nm], lam[:rows, n : n + p])
+        if costs.h:
+            H[-1, :n, :n] += costs.h.curvature(z[-1:, :n], lam[-1:, n + p :])[0]
+        return H
 
     def inward(self, step: Array) -> Array:
         """How far a step leads away from each bound."""
         return self.sign * step.ravel()[self.entry]
 
-    def spread(self, per_bound: Array, like: Array) -> Array:
+    def spread(self, per_bound: Array) -> Array:
         """Add one number per bound onto the entries of z."""
-        return np.bincount(self.entry, per_bound, like.size).reshape(like.shape)
+        return np.bincount(self.entry, per_bound, self.free.size).reshape(self.free.shape)
 
 
-def _state_weights(problem: Problem, x: Array, u: Array) -> Array:
-    """What an error in each state costs over the next tenth of the horizon: a unit-free scale."""
-    N, n = len(u), x.shape[1]
-    A = problem.linearize(x[:1], u[:1])[0, :, :n]
-    _, C, _, C_N = problem.costs.expand(np.linspace(x[0], problem.task.goal, N + 1), u)
+def _state_weights(problem: Problem, u: Array) -> Array:
+    """What an error in each state costs over the next part of the horizon: a unit-free scale."""
+    task, N, n = problem.task, len(u), len(problem.task.x0)
+    A = problem.linearize(task.x0[None], u[:1])[0, :, :n]
+    _, C, _, C_N = problem.costs.expand(np.linspace(task.x0, task.target, N + 1), u)
     G = C[:, :n, :n].mean(axis=0) + C_N / N
-    for _ in range(int(np.log2(max(N / 10, n)))):  # each pass doubles the steps that G covers
+    for _ in range(int(np.log2(max(N / AHEAD, n)))):  # each pass doubles the steps that G covers
         G, A = G + A.T @ G @ A, A @ A
         if np.abs(np.linalg.eigvals(A)).max() > 10:
             break
-    weights = np.diag(G) * N / 10
+    weights = np.diag(G) * N / AHEAD
     return np.where(weights > 0, weights, min(weights[weights > 0], default=1.0))
 
 
@@ -96,101 +153,86 @@ class Newton:
     """The quadratic model of collocation's objective around one point."""
 
     def __init__(self, tr: Transcription, at: Point, lam: Array, W: Array, damping: float) -> None:
-        x, u = tr.split(at.z)
+        n, nm = tr.n, tr.n + tr.m
         self.tr, self.at, self.W, self.lam = tr, at, W, lam + W * at.defects
-        self.F = tr.problem.linearize(x[:-1], u)
-        c, C, c_N, self.C_N = tr.problem.costs.expand(x, u)
-        self.C, WF = C * (1 + damping), W[:, None] * self.F
+        self.F = tr.linearize(at.z)
+        c, C, c_N, C_N = tr.problem.costs.expand(*tr.split(at.z))
         self.gradient = self.pull_back(self.lam)
-        self.gradient[:-1] += c
-        self.gradient[-1, : tr.n] += c_N
-        self.band = _band(self.C + self.F.transpose(0, 2, 1) @ WF, -WF, self.C_N)
-        self.band[:, : tr.n, 0] += W
-        self.curvature, self.curvature_band, self.trust = 0 * self.C, 0 * self.band, 0.0
-
-    def bend(self, curvature: Array, trust: float) -> None:
-        """Add the Hessian of lam' f; without it this is the Gauss-Newton step that iLQR takes.
-
-        Far from an optimum it makes the model non-convex, so only the share `trust` is used.
-        """
-        self.curvature, self.trust = curvature, trust
-        self.curvature_band = _band(curvature, 0 * self.F, 0 * self.C_N)
+        self.gradient[:-1, :nm] += c
+        self.gradient[-1, :n] += c_N
+        self.H = self.F.transpose(0, 2, 1) @ (W[:, None] * self.F)  # the diagonal blocks
+        self.H[:-1, :nm, :nm] += C * (1 + damping) if damping else C
+        self.H[-1, :n, :n] += C_N
+        self.H[1:, :n, :n] += np.diag(W[:n])
+        self.metric, self.curvature, self.trust = np.sqrt(np.abs(C[0].diagonal())), 0.0, 0.0
 
     def push_forward(self, step: Array) -> Array:
         """The change of the defects that a step makes, to first order."""
-        return np.einsum("kij,kj->ki", self.F, step[:-1]) - step[1:, : self.tr.n]
+        change = np.einsum("kij,kj->ki", self.F, step)
+        change[:-1, : self.tr.n] -= step[1:, : self.tr.n]
+        return change
 
     def pull_back(self, lam: Array) -> Array:
-        """The gradient of sum_k lam_k' d_k."""
-        gradient = np.zeros_like(self.at.z)
-        gradient[:-1] = np.einsum("ki,kij->kj", lam, self.F)
-        gradient[1:, : self.tr.n] -= lam
+        """The gradient of lam' defects."""
+        gradient = np.einsum("ki,kij->kj", lam, self.F)
+        gradient[1:, : self.tr.n] -= lam[:-1, : self.tr.n]
         return gradient
 
     def factor(self, diagonal: Array) -> None:
-        """Cholesky, with less and less trust until the matrix is positive definite."""
-        band, free = self.band.copy(), slice(self.tr.n, -self.tr.m)
-        band[:, :, 0] += diagonal
-        band, bend = (b.reshape(-1, b.shape[2])[free].T for b in (band, self.curvature_band))
-        ridge, failed_before = 1e-14, False
+        """Cholesky, with less and less trust in the curvature until it is positive definite."""
+        (rows, size), n = diagonal.shape, self.tr.n
+        diagonal, ridge, failed_before = np.where(self.tr.free, diagonal, 1e200), 1e-14, False
         while ridge < 10:
-            self.L, failed = lapack.dpbtrf(band + self.trust * bend, lower=1, overwrite_ab=1)
+            # LAPACK stores each column from its diagonal down: the blocks' rows, skewed by one.
+            self.L = band = np.zeros((rows, size * (size + n + 1)))
+            blocks = band[:, : size * (size + n)].reshape(rows, size, size + n)
+            H = self.H + self.trust * self.curvature if self.trust else self.H
+            np.multiply(H, np.tri(size).T, out=blocks[:, :, :size])
+            np.multiply(self.F[:, :n].transpose(0, 2, 1), -self.W[:n], out=blocks[:, :, size:])
+            band = band.reshape(rows * size, -1).T
+            band[0] += diagonal.ravel()
+            band[0] += ridge * nonzero(band[0])  # for a control that nothing depends on
+            self.L, failed = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
             if not failed and not failed_before:  # twice in a row: the first may be near singular
                 return
-            if failed and not self.trust:  # rounding, or a control that nothing depends on
-                band[0] += ridge * np.where(band[0] > 0, band[0], 1.0)
-                ridge *= 10
-            failed_before, self.trust = failed, 0.7 * self.trust * (self.trust > 0.01)
+            ridge *= 10 if failed and not self.trust else 1
+            failed_before, self.trust = failed, CAUTION * self.trust if self.trust > 0.01 else 0.0
 
     def solve(self, gradient: Array) -> Array:
-        step, free = np.zeros(gradient.size), slice(self.tr.n, -self.tr.m)
-        step[free] = -lapack.dpbtrs(self.L, gradient.ravel()[free], lower=1)[0]
-        return step.reshape(gradient.shape)
+        step = lapack.dpbtrs(self.L, gradient.ravel(), lower=1)[0].reshape(gradient.shape)
+        return np.where(self.tr.free, -step, 0.0)
 
     def step(self, y: Array, tau: float) -> tuple[Array, Array, Array, float, float]:
         """Minimise the model plus the barrier by one primal-dual step, or two if a bound is near.
 
         y holds the multipliers of the bounds. Returns the step, the new y and lam, the share of
-        the way that the bounds let it go, and the change of cost that was at stake.
+        the way that the bounds let it go, and the change of cost that was expected of it.
         """
-        tr, step, short = self.tr, np.zeros_like(self.at.z), 1.0
+        tr, step, short, slope = self.tr, np.zeros_like(self.at.z), 1.0, self.gradient
         for second in (False, True):
-            slack = self.at.slack + tr.inward(step)
-            self.factor(tr.spread(y / slack, step))
-            gradient = self.gradient - tr.spread(tr.sign * tau / slack, step)
-            if second:
-                hessian = self.C + self.trust * self.curvature
-                gradient += self.pull_back(self.W * self.push_forward(step))
-                gradient[:-1] += np.einsum("kij,kj->ki", hessian, step[:-1])
-                gradient[-1, : tr.n] += self.C_N @ step[-1, : tr.n]
+            room = self.at.room + tr.inward(step)
+            stiffness = tr.spread(y / room)
+            self.factor(stiffness)
+            gradient = slope - tr.spread(tr.sign * tau / room)
             more = self.solve(gradient)
             change = self.push_forward(step + more)
             if not second:
-                promise = abs((gradient * more).sum() + (change**2 @ self.W).sum()) / 2
-            dy = (tau - y * tr.inward(more)) / slack - y
-            alpha = _until_zero(slack, tr.inward(more))
+                expected = abs((gradient * more).sum() + (change**2 @ self.W).sum()) / 2
+            dy = (tau - y * tr.inward(more)) / room - y
+            alpha = _until_zero(room, tr.inward(more))
             step, y, short = step + alpha * more, y + _until_zero(y, dy) * dy, short * (1 - alpha)
             if short < 0.3:
                 break
-        return step, y, self.lam + self.W * change, 1 - short, promise
+            slope = slope - alpha * (gradient + stiffness * more)  # the model's, after that step
+        return step, y, self.lam + self.W * change, 1 - short, expected
 
     def correct(self, point: Point, step: Array) -> Point:
         """The dynamics bend away from a straight step: bend the point that it led to with them."""
         bent = point.defects - self.at.defects - self.push_forward(step)
         back = self.solve(self.pull_back(self.W * bent))
-        return self.tr.evaluate(point.z + _until_zero(point.slack, self.tr.inward(back)) * back)
+        return self.tr.evaluate(point.z + _until_zero(point.room, self.tr.inward(back)) * back)
 
 
 def _until_zero(positive: Array, change: Array) -> float:
     """The longest share of a change, up to all of it, that keeps 1% of every entry."""
     return float(0.99 / np.max(-change / positive, initial=0.99))
-
-
-def _band(diagonal: Array, below: Array, last: Array) -> Array:
-    """LAPACK's band storage, [k, j, d] for the entry d below the diagonal in column j of z_k."""
-    N, n, size = below.shape
-    columns = np.zeros((N + 1, size, 2 * size + n))
-    columns[:-1, :, :size], columns[-1, :n, :n] = diagonal, last
-    columns[:-1, :, size : size + n] = below.transpose(0, 2, 1)
-    k, j, d = columns.strides
-    return np.lib.stride_tricks.as_strided(columns, (N + 1, size, size + n), (k, j + d, d)).copy()

@@ -6,7 +6,7 @@ import numpy as np
 
 from ocrl.ilqr import Plan, is_stable
 from ocrl.support import Array
-from ocrl.support.problem import RESTING, Problem, pace
+from ocrl.support.problem import KEPT, RESTING, Problem, pace
 from ocrl.support.task import wrap
 
 COARSE = 0.1  # of a trajectory's largest step: the most that halving RK4's step may change it
@@ -24,7 +24,7 @@ def on_the_real_thing(problem: Problem, plan: Plan) -> Plan | None:
             u[k] = np.minimum(np.maximum(plan.K[k].dot(x[k] - plan.x[k]) + plan.u[k], low), high)
             x[k + 1] = problem.f.own(z[k], k)
         stages = np.array([costs.stage.own(z[k], k) for k in range(N)])
-        final = costs.final.own(x[N], N)
+        final = costs.final.own(x[N])
     except (ArithmeticError, ValueError):  # how `math` says NaN
         return replace(plan, cost=np.inf)
     if not np.isfinite(J := stages.sum() + final[0] + 0 * x.sum()):
@@ -32,7 +32,7 @@ def on_the_real_thing(problem: Problem, plan: Plan) -> Plan | None:
     honest = [
         problem.f.confirm(z[:-1], x[1:]),
         costs.stage.confirm(z[:-1], stages),
-        costs.final.confirm(x[N:], final[None], N),
+        costs.final.confirm(x[N:], final[None]),
     ]
     return replace(plan, x=x.copy(), u=u.copy(), cost=float(J)) if all(honest) else None
 
@@ -45,7 +45,18 @@ def judge(problem: Problem, plan: Plan) -> Plan:
         faults.append("its rollout blows up")
     if not task.inside(plan.x):
         faults.append("it leaves x_bounds")
-    A, B, *_ = problem.about_the_goal(plan.u_goal)
+    if broken := problem.costs.broken(plan.x, plan.u):
+        faults.append(broken)
+    if problem.costs.h and not (h := np.abs(problem.costs.h.own(plan.x[-1]))).max() <= KEPT:
+        faults.append(f"final_equality {h.argmax()} fails at step {task.steps}, by {h.max():.3g}")
+    if task.goal is not None:
+        _judge_the_end(problem, plan, faults, notes)
+    _refuse_a_coarse_step(problem, plan)
+    return replace(plan, converged=not faults, reason="; ".join((faults or ["converged"]) + notes))
+
+
+def _judge_the_end(problem: Problem, plan: Plan, faults: list[str], notes: list[str]) -> None:
+    task, (A, B, *_) = problem.task, problem.about_the_goal(plan.u_goal)
     holds = is_stable(A + B @ plan.K_hold)
     miss = np.array2string(wrap(plan.x[-1] - task.goal, task.angles), precision=3)
     if not task.inside(task.goal):
@@ -62,8 +73,6 @@ def judge(problem: Problem, plan: Plan) -> Plan:
             faults.append(f"it does not reach the goal, but ends {miss} from it")
     if not holds:
         notes.append("the DARE finds no gain that can hold the goal in every state")
-    _refuse_a_coarse_step(problem, plan)
-    return replace(plan, converged=not faults, reason="; ".join((faults or ["converged"]) + notes))
 
 
 def _hold_arrives(problem: Problem, plan: Plan) -> bool:

@@ -34,20 +34,15 @@ def batched(fun: Function, *example: Array) -> Function:
 
     Arguments without a leading axis are shared by all rows. `fun` returns an array or a tuple.
     """
-    with trace_stack.new_trace() as trace, np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Output seems independent")  # a constant's derivative
-        inputs = [Call.new_root(a) for a in example]
-        result = fun(*(new_box(a, trace, call) for a, call in zip(example, inputs, strict=True)))
-    results = result if isinstance(result, tuple) else (result,)
-    outputs = [r._node if isbox(r) else _constant(r) for r in results]
+    inputs, outputs, several = record(fun, example)
     ranks = [a.ndim for a in example]
     replays: dict[bool, Function] = {}
 
     def run(*args: Array) -> Any:
         depth = max([a.ndim - rank for a, rank in zip(args, ranks, strict=True)])
         many = depth > 0
-        if many and not args[0].size and not isinstance(result, tuple):
-            return np.empty((0, *anp.shape(result)))
+        if many and not args[0].size and not several:
+            return np.empty((0, *np.shape(_example(outputs[0]))))
         if many not in replays:
             replays[many] = _program(inputs, outputs, many)
         if not many:
@@ -56,7 +51,7 @@ def batched(fun: Function, *example: Array) -> Function:
             moved = list(map(_rows_last, args, ranks))
             shape = _batch_shape(moved)[-depth:]
             values = [_rows_first(value, shape) for value in replays[many](moved)]
-        return tuple(values) if isinstance(result, tuple) else values[0]
+        return tuple(values) if several else values[0]
 
     return run
 
@@ -80,6 +75,23 @@ def with_jacobian(fun: Function, *example: Array) -> Function:
 
 
 # ---- Recording
+
+
+def record(fun: Function, example: Sequence[Array]) -> tuple[list["Call"], list[Any], bool]:
+    """Run `fun` on the example: the calls for its inputs and outputs, and if those are a tuple."""
+    with trace_stack.new_trace() as trace, np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Output seems independent")  # a constant's derivative
+        inputs = [Call.new_root(a) for a in example]
+        result = fun(*(new_box(a, trace, call) for a, call in zip(example, inputs, strict=True)))
+    results = result if isinstance(result, tuple) else (result,)
+    return inputs, [r._node if isbox(r) else _constant(r) for r in results], results is result
+
+
+def in_order(outputs: list[Any]) -> list["Call"]:
+    """The calls that the outputs need, each after those that it needs."""
+    end = Call.new_root(np.empty(0))
+    end.parents = [out for out in outputs if isinstance(out, Call)]
+    return [call for call in reversed(list(toposort(end))) if call.fun is not None]
 
 
 class Call(Node):
@@ -137,10 +149,9 @@ def _constant(value: Any) -> Any:
 
 def _program(inputs: list[Call], outputs: list[Any], many: bool) -> Function:
     """Lay the calls out as a list of (function, where its arguments are, where its result goes)."""
-    end = Call.new_root(np.empty(0))
-    end.parents = [out for out in outputs if isinstance(out, Call)]
-    calls = [call for call in reversed(list(toposort(end))) if call.fun is not None]
-    last_use = {parent: call for call in [*calls, end] for parent in call.parents}
+    calls = in_order(outputs)
+    last_use: dict[Call, Any] = {parent: call for call in calls for parent in call.parents}
+    last_use |= {out: None for out in outputs if isinstance(out, Call)}
     place = {call: i for i, call in enumerate(inputs)}
     memory: list[Any] = [None] * len(inputs)
     free: list[int] = []  # reusing places frees each intermediate batch as early as possible

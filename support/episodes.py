@@ -10,8 +10,8 @@ from ocrl.support import Array, Function
 from ocrl.support.arguments import not_negative, vector
 from ocrl.support.data import check_size
 from ocrl.support.functions import as_vector, takes_step, warn_if_slow
-from ocrl.support.problem import Costs, generic_point, refuse_an_ode
-from ocrl.support.task import Task, wrap
+from ocrl.support.problem import KEPT, Costs, generic_point, refuse_an_ode
+from ocrl.support.task import NEAR, Task, wrap
 
 WORTHWHILE = 0.01  # the share of the cost that another episode must promise to save
 LOST = 10  # times the tolerance: too far from the goal for (36) to bring the plant there
@@ -48,6 +48,8 @@ class Episode:
     def outcome(self) -> str:
         if self.plan is None:
             return f"explored, {self.ending}" if self.ending else "explored"
+        if self.success and self.task.goal is None:
+            return "ran to its end"
         if self.success:
             return "reached the goal and held it" if self.held else "reached the goal"
         return self.ending or "missed the goal"
@@ -93,9 +95,18 @@ class Plant:
             np.vstack([x[: N + 1], np.tile(x[-1], (missing, 1))]),
             np.vstack([u[:N], np.tile(task.u_rest, (missing, 1))]),
         )
+        ending = ending or (None if missing else self._broken(x[: N + 1], u[:N]))
         success = not (missing or ending) and task.at_goal(x)
         kept = np.ones(len(u), dtype=bool)
         return Episode(x, u, taken * task.dt, cost, success, ending, kept, task, fault)
+
+    def _broken(self, x: Array, u: Array) -> str | None:
+        """No controller is exact on a real plant, so h must only come near 0, as a goal must."""
+        if self.costs.h:
+            h = np.abs([self.costs.h.own(state) for state in x])
+            if np.any(missed := h[-1] > NEAR * h.max(axis=0) + KEPT):
+                return f"final_equality {missed.argmax()} fails, by {h[-1, missed.argmax()]:.3g}"
+        return self.costs.broken(x, u)
 
     def scripted(self, controls: Any, then: Function) -> Function:
         """An exploration with the given controls (T, m), and more at random if they are few."""
@@ -114,6 +125,9 @@ class Plant:
     def hold(self, plan: Any) -> Episode:
         """Follow the plan, and then see whether (36) keeps the goal for N steps in a row."""
         task, N = self.task, self.task.steps
+        if task.goal is None:  # nothing to hold, but it must work a second time
+            episode = self.follow(plan)
+            return replace(episode, held=episode.success)
         wanted, streak, allowed = max(N, LEAST_HOLD), 0, np.full(len(task.x0), np.inf)
 
         def stop(k: int, x: list[Array]) -> str | None:
@@ -125,8 +139,10 @@ class Plant:
             return "held" if streak == wanted else "did not hold the goal" if lost else None
 
         episode = self.run(plan, N + 3 * wanted + 1, stop)
-        held = streak == wanted
-        ending = None if held else episode.ending
+        ending = (
+            self._broken(episode.x[: N + 1], episode.u[:N]) if streak == wanted else episode.ending
+        )
+        held = not ending
         return replace(episode, plan=plan, success=held, held=held, ending=ending)
 
 
@@ -134,8 +150,8 @@ def checked_plant(step: Function, task: Task, noise: Any, rng: np.random.Generat
     """Find what would stop learning before the plant has moved."""
     n, costs = len(task.x0), Costs(task)
     check_size(n, task.controls)
-    warn_if_slow([costs.stage, costs.final])
-    costs.expand(np.array([task.x0, task.goal]), task.u_rest[None])
+    warn_if_slow(costs.functions)
+    costs.expand(np.array([task.x0, task.target]), task.u_rest[None])
     if task.tolerance is None and np.array_equal(task.x0, task.goal):
         raise ValueError("x0 is the goal, so give the task a tolerance: how near counts as there")
     deviation = not_negative("noise", noise, n)
@@ -145,6 +161,25 @@ def checked_plant(step: Function, task: Task, noise: Any, rng: np.random.Generat
 def enough_samples(task: Task) -> int:
     """For a first model."""
     return max(round(FIRST * task.steps), 10 * (len(task.x0) + task.controls))
+
+
+def simulate(
+    plant: Function, control: Any, task: Task, *, x0: Any = None, steps: int | None = None
+) -> Episode:
+    """Step plant(x, u) under a plan, an MPC, any control(k, x), or a policy(x).
+
+    It starts at `task.x0` and takes `task.steps` steps, unless told otherwise. The episode's cost
+    and success are those of the task, over the steps taken.
+    """
+    start = task.x0 if x0 is None else vector("x0", x0, len(task.x0))
+    task = replace(task, x0=start, steps=task.steps if steps is None else steps)
+    law = (lambda k, x: control(x)) if takes_step(control, 0) else control
+    episode = Plant(plant, Costs(task)).run(
+        lambda k, x: vector("the control", law(k, x.copy()), task.controls)
+    )
+    if episode.fault:
+        raise episode.fault
+    return replace(episode, plan=control)
 
 
 def describe(error: BaseException) -> str:
@@ -229,7 +264,9 @@ def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Functio
             if error := episode.fault:
                 break
             if episode.held:
-                reason = "converged: the goal was held, and no better plan is in sight"
+                reason = (
+                    f"converged: no better plan is in sight, and the best one {episode.outcome}"
+                )
                 break
             idle = [e.plan and not (e.success or e.ending or e.kept.any()) for e in seen[-STUCK:]]
             if all(idle):

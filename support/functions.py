@@ -7,6 +7,7 @@ Otherwise it takes finite differences.
 import inspect
 import warnings
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -20,6 +21,7 @@ from autograd.tracer import getval, isbox
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched, with_jacobian
 from ocrl.support.differences import opaque
+from ocrl.support.schedule import Schedule
 
 HOW_TO_WRITE = (
     "use `import autograd.numpy as np`; np.array([...]), not numpy.array or assignment into zeros;"
@@ -56,7 +58,7 @@ class Checked:
 
     size: how many numbers it must return; None for any.
     example: a generic point. scale: the usual size of each entry of z. steps: those it may be given.
-    Methods take one z at step k, or rows of z from step k on.
+    Methods take one z at the k-th of those steps, or rows of z from there on.
     """
 
     def __init__(
@@ -74,6 +76,8 @@ class Checked:
         ends = np.cumsum([0, *map(len, example)]).tolist()
         self.parts = [slice(a, b) for a, b in pairwise(ends)]
         self.scale = np.abs(self.z) if scale is None else scale
+        self.start = 0
+        self.schedule: Schedule | None = None
         with np.errstate(all="ignore"):
             self._first_call(size)
             self.slow = self._record()  # why it takes finite differences; None if it does not
@@ -81,13 +85,16 @@ class Checked:
                 self.use_differences(self.slow)
 
     def own(self, z: Array, k: int = 0) -> Array:
-        """The user's function itself. It gets copies, since it may change its arguments."""
-        return as_vector(self._call(z, k))
+        """The user's function itself."""
+        return as_vector(self._call(z, self.steps[k] if self.timed else 0))
 
-    def _call(self, z: Array, k: int) -> Any:
-        z = z if isbox(z) else z.copy()
+    def _at_step(self, z: Array, step: int) -> Array:
+        return as_vector(self._call(z, step))
+
+    def _call(self, z: Array, step: int) -> Any:
+        z = z if isbox(z) else z.copy()  # it may change its arguments
         arguments = [z[part] for part in self.parts] if len(self.parts) > 1 else [z]
-        return self.user(*arguments, k) if self.timed else self.user(*arguments)
+        return self.user(*arguments, step) if self.timed else self.user(*arguments)
 
     def _first_call(self, size: int | None) -> None:
         try:
@@ -100,6 +107,7 @@ class Checked:
                 " one control is u[0]. For several controls, give the task controls=m"
             ) from error
         self.size = len(self.first)
+        self._require_last_step()
         if result is None or self.size != (size or self.size):
             wanted = "one number" if size == 1 else f"shape ({size or 'entries'},)"
             got = "None" if result is None else f"shape {self.first.shape}"
@@ -107,16 +115,27 @@ class Checked:
         single = getattr(result, "dtype", None) == np.float32
         self.precision = float(np.finfo(np.float32 if single else float).eps)
 
+    def _require_last_step(self) -> None:
+        try:
+            if self.timed:
+                self.own(self.z, -1)
+        except LookupError as error:
+            raise ValueError(
+                f"{self.name} fails at the step k = {self.steps[-1]}: {error!r}. A table needs a row"
+                " for every step that is planned, and MPC plans task.steps ahead"
+            ) from error
+
     def _record(self) -> str | None:
         """Record the function, or say why that does not work."""
-        if self.timed:
-            return "it takes the step k"
-        points, k = self.z * PROBES, self.steps[0]
+        points = self.z * PROBES
         steps = 1e-5 * self.z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
         try:
-            self._adopt(self.own)
-            values, jacobians = self._jacobians(points)
-            own = [[self.own(z, k) for z in points + side * steps] for side in (-1, 1)]
+            if self.timed:
+                self.schedule = Schedule(self._at_step, self.z, self.steps[0])
+                self.table = self.schedule.table(self.steps)
+            self._adopt(self.schedule.replay if self.schedule else self.own)
+            values, jacobians = self._jacobians(points, *self._example[1:])
+            own = [[self.own(z) for z in points + side * steps] for side in (-1, 1)]
         except Exception as error:
             return str(error.__cause__ or error).rstrip(".") or repr(error)
         behind, ahead = np.array(own)
@@ -127,10 +146,38 @@ class Checked:
         return "its recording differs from it" if wrong.any(axis=1).all() else None
 
     def use_differences(self, why: str) -> None:
-        self.slow = why
-        for _ in range(self.steps.stop + 1):
-            self._require_repeatable(self.z, self.steps[0], self.first)
+        self.slow, self.schedule = why, None
+        for _ in range(self.steps.stop - self.start + 1):
+            self._require_repeatable(self.z, 0, self.first)
+        self.table = np.arange(len(self.steps), dtype=float)[:, None]
         self._adopt(self._differences)
+
+    def start_at(self, start: int) -> None:
+        """Move the steps that it is given, as MPC's horizon moves on."""
+        if not self.timed or start == self.start:
+            return
+        shift, self.start = start - self.start, start
+        self.steps = range(self.steps.start + shift, self.steps.stop + shift)
+        self._require_last_step()
+        if self.schedule:
+            try:
+                known, self.table = self.schedule.varying, self.schedule.table(self.steps)
+                if known != self.schedule.varying:
+                    self._adopt(self.schedule.replay)
+            except TypeError as error:
+                self.first = self.own(self.z)
+                self.use_differences(str(error))
+
+    @cached_property
+    def rough(self) -> "Checked":
+        """Euler's step in place of `rk4`'s: about the same curvature, at a quarter of the cost."""
+        if self.timed or not hasattr(self.user, "euler"):
+            return self
+        rough = copy(self)
+        rough.user = self.user.euler
+        vars(rough).pop("_differences", None)
+        rough._adopt(rough._differences if self.slow else rough.own)
+        return rough
 
     @cached_property
     def _differences(self) -> Function:
@@ -141,18 +188,19 @@ class Checked:
 
     def _adopt(self, fun: Function) -> None:
         """`self.fun` is what autograd can follow. Its derivatives are recorded when first used."""
-        self.fun, self._example = fun, (self.z, *self._context(self.z, self.steps[0]))
-        self._values = batched(fun, *self._example)
-        for name in ("_jacobians", "_hessians", "_curvature"):
+        self.fun, self._example = fun, (self.z, *self._context(self.z, 0))
+        for name in ("_values", "_jacobians", "_hessians", "_curvature"):
             vars(self).pop(name, None)
 
     def _context(self, z: Array, k: int) -> tuple[Array, ...]:
         """What `self.fun` needs besides z."""
         if not self.timed:
             return ()
-        return (
-            np.array([k], float) if z.ndim == 1 else k + np.arange(len(z), dtype=float)[:, None],
-        )
+        return (self.table[k] if z.ndim == 1 else self.table[k : k + len(z)],)
+
+    @cached_property
+    def _values(self) -> Function:
+        return batched(self.fun, *self._example)
 
     @cached_property
     def _jacobians(self) -> Function:
@@ -205,7 +253,7 @@ class Checked:
         recorded = own if self.slow else self.values(z, k)
         size = np.abs(np.nan_to_num(own, posinf=0, neginf=0)).max(axis=0)
         same = np.isclose(recorded, own, 1e-6, 1e-9 * size + 1e-12, equal_nan=True).all(axis=1)
-        self._require_repeatable(self.z, self.steps[0], self.first)
+        self._require_repeatable(self.z, 0, self.first)
         if not same.all():
             i = int(same.argmin())
             self._require_repeatable(z[i], k + i, own[i])
@@ -221,12 +269,12 @@ class Checked:
             )
 
 
-def warn_if_slow(functions: Iterable[Checked]) -> None:
+def warn_if_slow(functions: Iterable[Checked], depth: int = 4) -> None:
     if slow := [f"{fun.name} ({fun.slow})" for fun in functions if fun.slow]:
         warnings.warn(
             f"Using finite differences, since autograd cannot follow {' and '.join(slow)}. That"
             f" works, but is slower. To make it fast, {HOW_TO_WRITE}.",
-            stacklevel=4,  # the call of the planner, or of mbrl
+            stacklevel=depth,  # the user's own call
         )
 
 

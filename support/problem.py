@@ -4,6 +4,7 @@ A trajectory is x (N + 1, n) and u (N, m). A row of z joins the state and the co
 """
 
 from functools import cached_property
+from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
@@ -13,13 +14,14 @@ from ocrl.support.functions import Checked, as_vector
 from ocrl.support.task import Assumed, Task, with_cost, wrap
 
 STEEP = 3  # in `with_walls`, a bound costs so many times what the start does
+KEPT = 1e-6  # a constraint may be broken by this much
 RESTING = 0.02  # an equilibrium moves by less than this share of a trajectory's largest step
 
 
 def generic_point(task: Task) -> tuple[Array, Array]:
     """A state and a control of the task's own scale, with no zeros or symmetry to hide a fault."""
     rng = np.random.default_rng(0)
-    x = task.x0 + rng.uniform(0.2, 0.4, len(task.x0)) * (task.goal - task.x0)
+    x = task.x0 + rng.uniform(0.2, 0.4, len(task.x0)) * (task.target - task.x0)
     x, u = (a + rng.uniform(0.01, 0.03, len(a)) * np.where(a, a, 1.0) for a in (x, task.u_rest))
     return x, u
 
@@ -27,7 +29,7 @@ def generic_point(task: Task) -> tuple[Array, Array]:
 def usual_size(task: Task) -> Array:
     """Of each entry of z, as far as the task tells; otherwise 1."""
     bounds = np.nan_to_num(np.abs(task.u_bounds), posinf=0).min(axis=0)
-    size = np.abs([np.append(task.x0, task.u_rest), np.append(task.goal, bounds)]).max(axis=0)
+    size = np.abs([np.append(task.x0, task.u_rest), np.append(task.target, bounds)]).max(axis=0)
     return np.where(size > 0, size, 1.0)
 
 
@@ -40,23 +42,75 @@ def of_the_end(name: str, fun: Function, size: int | None, task: Task) -> Checke
     return Checked(name, fun, size, (x,), usual_size(task)[: len(x)], range(N, N + 1))
 
 
+def _checked_constraints(task: Task, g: Function) -> Checked:
+    """They reach x_N too, unless they look k up in a table of only N rows."""
+    name, example, size = "constraints(x, u)", generic_point(task), usual_size(task)
+    try:
+        return Checked(name, g, None, example, size, range(task.steps + 1))
+    except ValueError:
+        return Checked(name, g, None, example, size, range(task.steps))
+
+
 class Costs:
-    """A task's costs c_k and c_N."""
+    """A task's costs c_k and c_N, and its constraints g and h."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.stage = of_a_step("cost(x, u)", task.cost, 1, task)
-        self.final = of_the_end("final_cost(x)", task.final_cost, 1, task)
+        g, h = task.constraints, task.final_equality
+        self.g: Any = g and _checked_constraints(task, g)
+        self.h: Any = h and of_the_end("final_equality(x)", h, None, task)
+        self.final = of_the_end("final_cost(x)", task.final_cost or (lambda x: 0 * x[0]), 1, task)
+
+    @property
+    def functions(self) -> list[Checked]:
+        return [fun for fun in (self.stage, self.final, self.g, self.h) if fun]
+
+    def constraints(self, z: Array) -> Array:
+        """g (rows, p) at the rows of z from step 0 on; 0 past the end of a table."""
+        values = np.zeros((len(z), len(self.of_the_state)))
+        if self.g:
+            values[: len(self.g.steps)] = self.g.values(z[: len(self.g.steps)])
+        return values
+
+    @cached_property
+    def of_the_state(self) -> Array:
+        """Which entries of g do not depend on the control."""
+        if not self.g:
+            return np.zeros(0, dtype=bool)
+        rng, n = np.random.default_rng(0), len(self.task.x0)
+        z = self.g.z + self.g.scale * rng.normal(size=(16, len(self.g.z)))
+        other = np.hstack([z[:, :n], z[::-1, n:]])
+        one, two = ([self.g.values(row) for row in rows] for rows in (z, other))
+        return np.isclose(one, two, rtol=0, atol=0, equal_nan=True).all(axis=0)
+
+    @cached_property
+    def applies(self) -> Array:
+        """(N + 1, p): g binds u_0 to u_(N-1); an entry on the state alone binds x_1 to x_N."""
+        applies = np.ones((self.task.steps + 1, len(self.of_the_state)), dtype=bool)
+        applies[0], applies[-1] = ~self.of_the_state, self.of_the_state
+        applies[len(self.g.steps) if self.g else 0 :] = False
+        return applies
+
+    def broken(self, x: Array, u: Array) -> str | None:
+        """Which constraint a trajectory breaks most, and where, by the user's own function."""
+        if not self.g:
+            return None
+        z = np.hstack([x, np.vstack([u, u[-1:]])])[: len(self.g.steps)]
+        g = np.array([self.g.own(row, k) for k, row in enumerate(z)])
+        g[1:] = np.where(self.applies[1 : len(g)], g[1:], 0.0)
+        k, i = np.unravel_index(g.argmax(), g.shape)
+        return None if g[k, i] <= KEPT else f"constraint {i} fails at step {k}, by {g[k, i]:.3g}"
 
     def total(self, x: Array, u: Array) -> float:
         """J of (3); infinite for a trajectory that has blown up."""
-        J = self.stage.values(np.hstack([x[:-1], u])).sum() + self.final.values(x[-1], len(u))[0]
+        J = self.stage.values(np.hstack([x[:-1], u])).sum() + self.final.values(x[-1])[0]
         return float(J) if np.isfinite(J) and np.isfinite(x).all() else np.inf
 
     def expand(self, x: Array, u: Array) -> tuple[Array, Array, Array, Array]:
         """(21): the gradients c (N, n + m) and Hessians C of each stage, then those of c_N."""
         c, C = self.stage.hessians(np.hstack([x[:-1], u]))
-        c_N, C_N = self.final.hessians(x[-1:], self.task.steps)
+        c_N, C_N = self.final.hessians(x[-1:])
         return c, _convex(C), c_N[0], _convex(C_N)[0]
 
     def is_convex(self, x: Array, u: Array) -> bool:
@@ -67,11 +121,12 @@ class Costs:
     def of_resting(self, x: Array) -> float:
         """What one step at rest in the state x costs, with its share of c_N."""
         N, z = self.task.steps, np.append(x, self.task.u_rest)
-        return float(self.stage.values(z, N - 1)[0] + self.final.values(x, N)[0] / N)
+        return float(self.stage.values(z, N - 1)[0] + self.final.values(x)[0] / N)
 
     def excess(self, x: Array) -> float:
         """What resting in x costs a step, beyond resting at the goal."""
-        return abs(self.of_resting(x) - self.of_resting(self.task.goal))
+        goal = self.task.goal
+        return abs(self.of_resting(x) - (0 if goal is None else self.of_resting(goal)))
 
     @cached_property
     def scale(self) -> float:
@@ -94,7 +149,7 @@ def _convex(C: Array) -> Array:
 
 def with_walls(task: Task, costs: Costs, share: float) -> Task:
     """iLQR knows no `x_bounds`, so the last `share` of the way to each bound gets a steep cost."""
-    near = np.sort([task.x0, task.goal], axis=0)
+    near = np.sort([task.x0, task.target], axis=0)
     room = np.nan_to_num(share * (task.x_bounds - near), posinf=0, neginf=0)
     walls, steepness = np.where(room, task.x_bounds - room, 0), 1 / np.where(room, room, np.inf)
     weight = STEEP * costs.excess(task.x0)
@@ -118,7 +173,12 @@ class Problem:
 
     @property
     def functions(self) -> list[Checked]:
-        return [self.f, self.costs.stage, self.costs.final]
+        return [self.f, *self.costs.functions]
+
+    def start_at(self, k: int) -> None:
+        """Let the horizon begin at step k."""
+        for fun in self.functions:
+            fun.start_at(k)
 
     def step(self, x: Array, u: Array, k: int = 0) -> Array:
         """(1) at step k, or for rows of x and u from there on."""
@@ -133,7 +193,7 @@ class Problem:
         goal, N = self.task.goal[None], self.task.steps
         A, B = np.hsplit(self.linearize(goal, u_e[None], N - 1)[0], [goal.size])
         C = self.costs.stage.hessians(np.hstack([goal, u_e[None]]), N - 1)[1]
-        return A, B, _convex(C)[0], _convex(self.costs.final.hessians(goal, N)[1])[0]
+        return A, B, _convex(C)[0], _convex(self.costs.final.hessians(goal)[1])[0]
 
     def drift(self, u: Array, scale: Array) -> Array:
         """How far the goal moves in one step under u, in units of `scale`: 0 in (5)."""

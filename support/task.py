@@ -31,11 +31,13 @@ class Assumed(int):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task:
-    """A transition from `x0` to the equilibrium `goal` in `steps` samples of `dt` seconds.
+    """What to do from `x0` on, in `steps` samples of `dt` seconds.
 
+    goal: the equilibrium to end in and hold, if there is one.
     cost(x, u), final_cost(x): c_k and c_N of (3), summed as they are. Like the dynamics, they get
         the step k if they have one more parameter.
     u_bounds, x_bounds: (low, high), each a scalar or one value per entry; None or inf for none.
+    constraints(x, u) <= 0 at every step, and final_equality(x_N) = 0, entry by entry.
     angles: the entries of x, in radians, for which a whole turn gives the same pose.
     controls: m, where neither `u_bounds` nor `u_goal` tells; otherwise 1.
     u_goal: the control that holds the goal, u_e of (5); 0 by default.
@@ -44,11 +46,13 @@ class Task:
     """
 
     x0: Any
-    goal: Any
+    goal: Any = None
     dt: float
     steps: int
     cost: Function
-    final_cost: Function
+    final_cost: Function | None = None
+    constraints: Function | None = None
+    final_equality: Function | None = None
     u_bounds: Any = None
     x_bounds: Any = None
     angles: Any = ()
@@ -65,11 +69,10 @@ class Task:
                 f"{steps} steps with {n} states and {m} controls are past the limit: {MAX_STEPS}"
                 f" steps, {MAX_SIZE} states and controls, steps * (n + m)^2 <= {MAX_ENTRIES}"
             )
-        goal, angles = vector("goal", self.goal, n), indices("angles", self.angles, n)
+        goal = None if self.goal is None else vector("goal", self.goal, n)
+        angles = indices("angles", self.angles, n)
         x_low, x_high = pair_of_bounds("x_bounds", self.x_bounds, n)
-        for i in angles:  # the same pose, within half a turn of the goal
-            if abs(x0[i] - goal[i]) > np.pi + 1e-3 and np.isinf(x_high[i] - x_low[i]):
-                x0[i] -= 2 * np.pi * np.round((x0[i] - goal[i]) / (2 * np.pi) * (1 - 1e-9))
+        x0 = _nearest(x0, goal, angles, x_high - x_low)
         if np.any((x0 < x_low) | (x0 > x_high)):
             raise ValueError(f"x0 = {x0} lies outside x_bounds, {x_low} to {x_high}")
         tidy = {
@@ -102,9 +105,17 @@ class Task:
         """`u_goal` within the bounds."""
         return self.u_goal.clip(*self.u_bounds)
 
+    @property
+    def target(self) -> Array:
+        """The goal or, for want of one, the start: where a first guess leads."""
+        return self.x0 if self.goal is None else self.goal
+
+    def nearest(self, x: Array) -> Array:
+        return _nearest(x, self.goal, self.angles, self.x_bounds[1] - self.x_bounds[0])
+
     def away(self, x: Array) -> Array:
-        """How far each entry of a state, or of rows of them, is from the goal."""
-        return np.abs(wrap(x - self.goal, self.angles))
+        """How far each entry of a state, or of rows of them, is from the goal; 0 without one."""
+        return np.zeros_like(x) if self.goal is None else np.abs(wrap(x - self.goal, self.angles))
 
     def allowed(self, x: Array) -> Array:
         """How near each entry must be to count as at the goal, in a run through the rows x."""
@@ -122,6 +133,15 @@ class Task:
     def inside(self, x: Array) -> bool:
         """Whether the state, or every row of states, is finite and within `x_bounds`."""
         return bool(np.all(np.isfinite(x) & (x >= self.x_bounds[0]) & (x <= self.x_bounds[1])))
+
+
+def _nearest(x: Array, goal: Any, angles: Any, room: Array) -> Array:
+    """The same pose, with each angle that has no bounds within half a turn of the goal."""
+    x = x.copy()
+    for i in angles if goal is not None else ():
+        if abs(x[i] - goal[i]) > np.pi + 1e-3 and np.isinf(room[i]):
+            x[i] -= 2 * np.pi * np.round((x[i] - goal[i]) / (2 * np.pi) * (1 - 1e-9))
+    return x
 
 
 def wrap(difference: Array, angles: Any) -> Array:

@@ -90,7 +90,7 @@ def test_an_unstable_plant_over_2000_steps(planner, growth):
 def test_one_step_no_iterations_and_a_short_guess(planner):
     assert planner(MASS.f, MASS.task(1)).cost == pytest.approx(MASS.riccati(1)[1])
     plan = planner(MASS.f, MASS.task(), iterations=0)
-    assert not plan.converged and "0 iterations" in plan.reason and np.isfinite(plan.cost)
+    assert not plan.converged and "limit of iterations" in plan.reason and np.isfinite(plan.cost)
     with pytest.raises(ValueError, match=r"\(11, 1\).*\(12, 1\)"):
         planner(MASS.f, MASS.task(), np.zeros((11, 1)))
 
