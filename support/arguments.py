@@ -23,6 +23,21 @@ def vector(name: str, value: Any, size: int | None = None, finite: bool = True) 
     return array
 
 
+def rows(name: str, value: Any, count: int | None, width: int | None = None) -> Array:
+    """Return `value` as a finite float table of `count` rows; a vector stands for one column."""
+    try:
+        array = np.asarray(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    table = array[:, None] if array.ndim == 1 else array
+    if table.ndim != 2 or table.shape != (count or len(table), width or table.shape[1] or 1):
+        wanted = f"({count or 'rows'}, {width or 'columns'})"
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape {wanted}")
+    if not np.isfinite(table).all():
+        raise ValueError(f"{name}[{np.argwhere(~np.isfinite(table))[0, 0]}] must be finite")
+    return table
+
+
 def whole(name: str, value: Any, least: int) -> int:
     number = isinstance(value, int | float | np.integer | np.floating) and np.isfinite(float(value))
     if not (number and abs(value - round(value)) < 1e-9 and round(value) >= least):
