@@ -285,6 +285,8 @@ def _add_at(owned: bool, total: Array, part: tuple[Any, Array]) -> Array:
 
 def _matmul(a: Array, b: Array) -> Array:
     shape = a.shape[:-3] + b.shape[1:-2] + _batch_shape([a, b])
+    if not len(b):  # a sum of no terms
+        return np.zeros(shape)
     a, b = a.reshape(-1, *a.shape[-3:]), b.reshape(len(b), -1, *b.shape[-2:])
     if len(b) == 1:
         return (a * b).reshape(shape)
