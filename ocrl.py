@@ -29,9 +29,10 @@ from ocrl.deep_oc import deep_oc, load_policy
 from ocrl.dynamics import Model, rk4, surprising
 from ocrl.extensions.identify import fit
 from ocrl.extensions.learner import Learner, checked_prior
-from ocrl.extensions.logs import Recording, read_recording
+from ocrl.extensions.logs import read_recording
 from ocrl.extensions.model_files import load_model
 from ocrl.extensions.planning import collocation, ilqr
+from ocrl.extensions.recordings import Recording
 from ocrl.ilqr import Plan, load_controller
 from ocrl.ilqr import ilqr as algorithm_2
 from ocrl.support import Function

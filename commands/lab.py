@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,38 +9,48 @@ import numpy as np
 
 from ocrl.commands.results import Result
 from ocrl.extensions import identify, logs, rig
-from ocrl.extensions.model_files import load_model
+from ocrl.extensions.model_files import Judged, load_model
+from ocrl.extensions.recordings import SIGNALS
 
 
 def fit_options(add: Callable[..., Any]) -> None:
     add("files", type=Path, nargs="+", help="CSV files")
-    add("--positions", nargs="+", required=True, metavar="COLUMN")
-    add("--controls", nargs="+", required=True, metavar="COLUMN")
-    add("--velocities", nargs="+", default=[], metavar="COLUMN", help="derived if left out")
-    add("--angles", nargs="+", default=[], metavar="COLUMN", help="the positions that are angles")
-    add("--time", default="time", metavar="COLUMN", help="in seconds (%(default)s)")
-    add("--dt", type=float, help="the model's step (0.02 s, or the slowest file's if longer)")
-    add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="judge the model on these")
+    for option, about in {
+        "--positions": "of a mechanical plant",
+        "--velocities": "derived if left out",
+        "--states": "in place of positions and velocities, for any other plant",
+        "--controls": "at least one",
+        "--angles": "the positions or states that are angles",
+    }.items():
+        add(option, nargs="+", default=[], metavar="COLUMN", help=about)
+    add("--time", default="time", metavar="COLUMN", help="(%(default)s); '' if there is none")
+    add("--units", nargs="+", default=[], metavar="COLUMN=UNIT", help="such as t=ms q=deg w=rpm")
+    add("--dt", type=float, help="the model's step (0.02 s or longer); without a time, the rows'")
+    add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="also judge it on these")
 
 
 def fit(args: argparse.Namespace, folder: Path) -> Result:
-    known = [name.strip().casefold() for name in args.positions]
-    if strays := [name for name in args.angles if name.strip().casefold() not in known]:
-        raise ValueError(f"--angles names {strays}, which are not among --positions")
     print(f"fit: reading {len(args.files) + len(args.test)} file(s)", flush=True)
-    columns = {key: getattr(args, key) for key in ("positions", "velocities", "controls", "time")}
+    if not all("=" in word for word in args.units):
+        raise ValueError(f"--units takes COLUMN=UNIT, such as angle=deg, not {args.units}")
+    options = {key: getattr(args, key) for key in (*SIGNALS, "time", "dt")}
+    options |= {"units": dict(word.rsplit("=", 1) for word in args.units), "say": print}
     train, test = (
-        [logs.read_recording(f, **columns) for f in fs] for fs in (args.files, args.test)
+        [logs.read_recording(f, **options) for f in fs] for fs in (args.files, args.test)
     )
     if any(test.samefile(file) for test in args.test for file in args.files):
         raise ValueError("a --test file is also among the files to fit; it must be held out")
-    angles = [known.index(name.strip().casefold()) for name in args.angles]
+    try:
+        angles = [logs.find_column(args.positions + args.states, name) for name in args.angles]
+    except ValueError as error:
+        raise ValueError(f"--angles must be among --positions or --states: {error}") from None
     fit = identify.fit(train, angles=angles, dt=args.dt, test=test, seed=args.seed, say=print)
-    velocities = args.velocities or [f"d({name})/dt" for name in args.positions]
-    names = np.array([*args.positions, *velocities, *args.controls])
-    fit = replace(fit, model=replace(fit.model, names=names))
     fit.model.save(folder / "model.npz")
-    print(identify.table(fit))
+    for i, name in enumerate(fit.model.names[: fit.recorded.shape[1]]):
+        print(f"Held-out RMS error of {name}")
+        rows = {"seconds ahead": fit.ahead} | {key: e[:, i] for key, e in fit.errors.items()}
+        for title, row in rows.items():
+            print(f"  {title:<14}" + "".join(f"{value:10.3g}" for value in row))
     errors = {name: error.tolist() for name, error in fit.errors.items()}
     summary = {"dt": fit.model.dt, "ahead_s": fit.ahead.round(9).tolist(), "rms_error": errors}
 
@@ -68,7 +77,7 @@ def _prediction(fit: identify.Fit) -> Any:
         for (name, error), colour in zip(fit.errors.items(), (ORANGE, GREEN, GREY), strict=True):
             right.loglog(fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=name)
         right.set_ylabel("RMS error")
-    axes[0, 0].legend(["recorded", "predicted from each dot"])
+    axes[0, 0].legend(["recorded, filtered", "predicted from each dot"])
     axes[0, 1].legend()
     axes[-1, 0].set_xlabel("time (s)")
     axes[-1, 1].set_xlabel("time ahead (s)")
@@ -82,14 +91,21 @@ def plan_options(add: Callable[..., Any]) -> None:
         add(end, type=float, nargs="+", required=True, help="positions at rest, or the whole state")
     add("--duration", type=float, required=True, help="seconds")
     add("--u-max", type=float, nargs="+", required=True, help="of all controls, or of each")
+    add("--u-min", type=float, nargs="+", help="likewise (minus --u-max)")
+    for limit in ("--x-min", "--x-max"):
+        add(limit, type=float, nargs="+", help="of the positions, or the whole state; inf for none")
 
 
 def plan(args: argparse.Namespace, folder: Path) -> Result:
     model = load_model(args.model)
     names = model.names.tolist()
     print(f"plan: {args.duration:g} s on the model of {', '.join(names)}", flush=True)
-    plan = rig.plan_transition(model, args.start, args.goal, args.duration, args.u_max)
-    logs.write_controller(folder / "controller.csv", plan, names)
+    print("Start, goal, limits and controller are in those units, with every angle in radians.")
+    limits = args.u_max, args.u_min, args.x_min, args.x_max
+    plan = rig.plan_transition(model, args.start, args.goal, args.duration, *limits)
+    rejected = isinstance(model, Judged) and not model.good  # other models have no verdict
+    success = plan.converged and not rejected
+    rig.write_controller(folder / "controller.csv", plan, names, success)
     plan.save(folder / "controller.npz")
     far = rig.uncovered(model, plan)
 
@@ -109,4 +125,6 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
     cover = f"leaves the region that the data cover at {times}" if far else "stays near the data"
     summary = {"reason": plan.reason, "cost": plan.cost, "outside_data_s": far}
     sentence = f"The plan {verdict}, and {cover}."
-    return Result({"success": plan.converged, **summary}, sentence, figures, [args.model])
+    if isinstance(model, Judged):
+        sentence += f" {'But fit rejected the model' if rejected else 'fit said'}: {model.verdict}"
+    return Result({"success": success, **summary}, sentence, figures, [args.model])

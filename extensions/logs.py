@@ -1,120 +1,80 @@
-"""Recordings in, controllers out: the CSV files that go between ocrl and a rig.
+"""Recordings as CSV files, in the forms that rigs and spreadsheets write: see docs/files.md.
 
-Units are seconds and radians. Input that could mean two things is refused with a ValueError,
-never guessed at. The formats are described in docs/files.md.
+Input that could mean two things is refused with a ValueError, never guessed at.
 """
 
 import csv
 import math
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ocrl.ilqr import Plan
+from ocrl.extensions import units as si
+from ocrl.extensions.recordings import SIGNALS, Recording
 from ocrl.support import Array
-from ocrl.support.arguments import indices
+from ocrl.support.arguments import positive
 
 MAX_BYTES, MAX_LINES = 1_000_000_000, 5_000_000
 HEADER_LINES = 1000  # the header is among this many first lines
-GAP = 2.5  # a step this many times the median one is a gap; one lost sample is not
-MAX_STEP = 0.45  # s; time in milliseconds has longer steps at any rate up to 2 kHz
-MAX_SPEED = 150.0  # rad/s; too fast for a pendulum, but an ordinary speed in degrees
-TURN = 2 * math.pi
-
-TO_SECONDS = "convert time to seconds (divide ms by 1e3, microseconds by 1e6, ns by 1e9)"
-TO_RADIANS = "convert to rad and rad/s (multiply degrees by pi/180, rpm by pi/30)"
-TIME_UNITS = r"[mnuμ]s(ecs?)?|(milli|micro|nano)(s|secs?|seconds?)"
-ANGLE_UNITS = r"(deg(s|rees?)?|°)(?! ?[cf]\b)|dps|rpm"  # but not a temperature
-MISMATCHES = {  # velocity / (d position / dt), and what explains it
-    1e3: f"time looks like milliseconds (or the velocity like mm/s); {TO_SECONDS}",
-    1e-3: "the position looks like millimetres; divide it by 1000",
-    360 / TURN: f"the velocity looks like degrees per second; {TO_RADIANS}",
-    TURN / 360: f"the position looks like degrees; {TO_RADIANS}",
-    60 / TURN: f"the velocity looks like rpm; {TO_RADIANS}",
-    60 / 360: f"the position looks like degrees and the velocity like rpm; {TO_RADIANS}",
-}
-
-
-@dataclass(frozen=True)
-class Recording:
-    """One run of a machine. Lists are accepted, and 1-D arrays for a single column."""
-
-    time: Array  # (T,) seconds
-    positions: Array  # (T, p)
-    controls: Array  # (T, m); row k is held from time[k] to time[k + 1]
-    velocities: Array | None = None  # (T, p)
-    name: str = "recording"
-
-    def __post_init__(self) -> None:
-        time = _numbers(f"{self.name}: time", self.time, ("T",))
-        if len(time) < 2:
-            raise ValueError(f"{self.name} needs at least 2 rows of data, but has {len(time)}")
-        if (back := np.flatnonzero(np.diff(time) <= 0)).size:
-            raise ValueError(f"{self.name}: time must increase, but time[{back[0] + 1}] does not")
-        positions = _numbers(f"{self.name}: positions", self.positions, (len(time), "p"))
-        object.__setattr__(self, "time", time)
-        object.__setattr__(self, "positions", positions)
-        for field, shape in ("controls", (len(time), "m")), ("velocities", positions.shape):
-            if (values := getattr(self, field)) is not None or field == "controls":
-                object.__setattr__(self, field, _numbers(f"{self.name}: {field}", values, shape))
-
-
-def _numbers(what: str, values: ArrayLike, shape: tuple[int | str, ...]) -> Array:
-    """`values` as a finite array of that shape, in which a letter stands for any length."""
-    try:
-        a = np.asarray(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} must be an array of numbers: {error}") from None
-    if a.ndim == 1 and len(shape) == 2:
-        a = a[:, None]
-    if a.ndim != len(shape) or any(
-        isinstance(want, int) and want != got for want, got in zip(shape, a.shape, strict=True)
-    ):
-        raise ValueError(f"{what} has shape {np.shape(values)}, but must have shape {shape}")
-    if not np.isfinite(a).all():
-        raise ValueError(f"{what}[{np.argwhere(~np.isfinite(a))[0, 0]}] must be finite")
-    return a
-
-
-# Reading
 
 
 def read_recording(
     path: str | Path,
     *,
-    positions: Sequence[str],
-    controls: Sequence[str],
+    controls: Sequence[str] = (),
+    positions: Sequence[str] = (),
     velocities: Sequence[str] = (),
+    states: Sequence[str] = (),
     time: str = "time",
+    dt: float | None = None,
+    units: Mapping[str, str | float] | None = None,
+    say: Callable[[str], None] = lambda line: None,
 ) -> Recording:
-    """Read the named columns of a CSV file. `stretches` checks the units of their values."""
-    names = [time, *positions, *velocities, *controls]
+    """Read the named columns of a CSV file, and convert them to SI units and radians.
+
+    dt: the seconds from row to row, in a file that has no time column.
+    units: for columns whose unit the file does not state, such as {"angle": "deg"}.
+    """
+    groups = dict(zip(SIGNALS, (positions, states, velocities, controls), strict=True))
+    names = [time, *chain(*groups.values())] if time else [*chain(*groups.values())]
+    roles = np.array(["time", *(role for role, group in groups.items() for _ in group)])
     try:
-        if not positions or len(velocities) not in (0, len(positions)):
-            raise ValueError("name at least one position, and one velocity for each or none")
         _check_distinct(names)
         _check_size(path)
         with open(path, encoding="utf-8-sig", newline="") as file:
             top = list(islice(file, HEADER_LINES))
             start, separator, header = _find_header(top, names)
-            columns = _find_columns(header, names)
-            _check_named_units(time, [*positions, *velocities])
+            timed = bool(time) and (dt is None or _has_time(header, names))
+            columns = [find_column(header, name) for name in names[bool(time) and not timed :]]
             rows = _rows(chain(top[start:], file), start, separator, len(header))
-            table = _table(rows, dict(zip(names, columns, strict=True)))
+            labels, rows = _labels(header, columns, rows)
+            table = _table(rows, dict(zip(labels, columns, strict=True)), timed)
+        if not timed:
+            labels, step = ["time [s]", *labels], positive("with no time column, dt", dt or 0)
+            table = np.column_stack([step * np.arange(len(table)), table])
+            say(f"{path} has no time column: its rows are taken to be {step:g} s apart")
+        given = {find_column(labels, name): unit for name, unit in (units or {}).items()}
+        certain = []
+        for i, (label, role) in enumerate(zip(labels, roles, strict=True)):
+            if unit := si.stated(label, given[i], role) if i in given else si.find(label, role):
+                labels[i], factor = unit
+                table[:, i] *= factor
+                certain.append(labels[i])
+                if factor != 1:
+                    say(f"{path}: {label!r} is multiplied by {factor:.6g} to give {labels[i]!r}")
+        table = _aligned(table, labels, roles == "controls")
     except UnicodeDecodeError:
         raise ValueError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from None
     except OSError as error:
         raise ValueError(f"{path}: cannot be read ({error.strerror}); check the path") from None
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
-    t, q, v, u = np.split(table, np.cumsum([1, len(positions), len(velocities)]), axis=1)
-    return Recording(t[:, 0], q, u, v if velocities else None, str(path))
+    signals = {role: table[:, roles == role] for role in SIGNALS if role in roles}
+    return Recording(table[:, 0].copy(), name=str(path), columns=labels, certain=certain, **signals)
 
 
 def _key(name: str) -> str:
@@ -135,14 +95,6 @@ def _check_size(path: str | Path) -> None:
             raise ValueError(f"over {MAX_BYTES:,} bytes or {MAX_LINES:,} lines; split the file")
 
 
-def _check_named_units(time: str, states: Sequence[str]) -> None:
-    for names, units, fix in ([time], TIME_UNITS, TO_SECONDS), (states, ANGLE_UNITS, TO_RADIANS):
-        for name in names:
-            words = re.sub(r"[_\d]|(?<=[a-z])(?=[A-Z][a-z]|RPM|°)", " ", name).casefold()
-            if unit := re.search(rf"(?<!\w)({units})(?!\w)", words):
-                raise ValueError(f"column {name!r} is in {unit[0]}; {fix} and rename it")
-
-
 def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number, separator and cells of the line that holds most of the names."""
     wanted, candidates = {_key(name) for name in names}, []
@@ -151,7 +103,7 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list
             raise ValueError(f"{line.strip()!r} is not format 1; it needs a newer ocrl")
         for separator in ",;\t":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            keys = {_key(cell) for cell in cells}
+            keys = {_key(name) for cell in cells for name in (cell, si.stem(cell))}
             comment = line.lstrip().startswith("#")
             words = sum(key[:1].isalpha() for key in keys)
             # Among equals, the first plain line or the last comment: no data lie above either.
@@ -164,15 +116,27 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list
     return max(candidates)[1]
 
 
-def _find_columns(header: list[str], names: Sequence[str]) -> list[int]:
-    keys = [_key(cell) for cell in header]
-    for name in names:
-        if _key(name) not in keys:
-            known = [cell.strip() for cell in header if cell.strip()]
-            raise ValueError(f"no column {name!r}; choose among {known}")
-        if keys.count(_key(name)) > 1:
+def find_column(header: Sequence[str], name: str) -> int:
+    """The place of a name, which may leave out a unit in brackets."""
+    for keys in map(_key, header), (_key(si.stem(cell)) for cell in header):
+        places = [i for i, key in enumerate(keys) if key == _key(name)]
+        if len(places) > 1:
             raise ValueError(f"more than one column is called {name!r}; rename the others")
-    return [keys.index(_key(name)) for name in names]
+        if places:
+            return places[0]
+    hint = (
+        "; name it with --time, or give --time '' and --dt if there is none"
+        if name == "time"
+        else ""
+    )
+    raise ValueError(f"no column {name!r} among {[c.strip() for c in header if c.strip()]}{hint}")
+
+
+def _has_time(header: list[str], names: list[str]) -> bool:
+    """Whether a column may hold the time. A forgotten --time must not put the rows dt apart."""
+    others = {_key(cell) for cell in header} - {_key(name) for name in names[1:]}
+    clock = re.compile(r"^t$|time|stamp").search
+    return names[0] != "time" or any(clock(key) or si.find(key, "time") for key in others)
 
 
 def _rows(
@@ -197,8 +161,20 @@ def _rows(
         raise ValueError(f"line {line + 1}: {error}; check its quotation marks") from None
 
 
-def _table(rows: Iterable[tuple[int, list[str]]], columns: dict[str, int]) -> Array:
-    """The chosen columns, time first, as numbers. Row by row, so the text is never all held."""
+def _labels(
+    header: list[str], columns: list[int], rows: Iterator[tuple[int, list[str]]]
+) -> tuple[list[str], Iterable[tuple[int, list[str]]]]:
+    """The columns' names, with the units of a first row without numbers; and the other rows."""
+    labels = [header[i].strip().lstrip("#' ") for i in columns]
+    first = list(islice(rows, 1))
+    below = [row[i].strip(" [()]") for _, row in first for i in columns]
+    if not any(below) or not all(math.isnan(_number(cell)) for cell in below):
+        return labels, chain(first, rows)
+    return [f"{a} [{unit}]" if unit else a for a, unit in zip(labels, below, strict=True)], rows
+
+
+def _table(rows: Iterable[tuple[int, list[str]]], columns: dict[str, int], timed: bool) -> Array:
+    """The chosen columns as numbers, NaN where empty. Row by row, so the text is never all held."""
     values, previous = array("d"), -math.inf
     point = comma = 0  # the first line with each mark
     decimal = False  # whether some comma cannot be a thousands separator
@@ -206,11 +182,14 @@ def _table(rows: Iterable[tuple[int, list[str]]], columns: dict[str, int]) -> Ar
         cells = [row[i] for i in columns.values()]
         numbers = [_number(cell) for cell in cells]
         if not all(map(math.isfinite, numbers)):
-            i = int(np.argmin(np.isfinite(numbers)))
-            raise ValueError(
-                f"line {line}, column {list(columns)[i]!r}: {cells[i]!r} is not a finite number; "
-                "correct it or delete the row"
-            )
+            if timed and not "".join(cells[1:]).strip():  # a row of other signals
+                continue
+            for i, (name, cell) in enumerate(zip(columns, cells, strict=True)):
+                if not math.isfinite(numbers[i]) and (cell.strip() or i == 0 or not timed):
+                    raise ValueError(
+                        f"line {line}, column {name!r}: {cell!r} is not a finite number; "
+                        "correct it or delete the row"
+                    )
         text = "".join(cells)
         point = point or line * ("." in text)
         if not decimal and "," in text:
@@ -223,10 +202,10 @@ def _table(rows: Iterable[tuple[int, list[str]]], columns: dict[str, int]) -> Ar
                 f"line {point} has a '.' in a number and line {comma} a ','; "
                 "use one decimal mark and no thousands separators"
             )
-        if numbers[0] <= previous:
+        if timed and numbers[0] < previous:
             raise ValueError(
-                f"line {line}: time does not increase ({previous}, then {numbers[0]}); "
-                "keep one run in each file, in order, with no repeated time stamp"
+                f"line {line}: time runs backwards ({previous}, then {numbers[0]}); "
+                "keep one run in each file, in order of time"
             )
         previous = numbers[0]
         values.extend(numbers)
@@ -243,108 +222,38 @@ def _number(cell: str) -> float:
         return math.nan
 
 
-# Units, wrapped angles and gaps
+def _aligned(table: Array, labels: list[str], is_control: Array) -> Array:
+    """One full row for each time of the slowest state. The last value at a time stamp counts.
 
-
-def stretches(recording: Recording, angles: Sequence[int]) -> list[Recording]:
-    """Check the units, unwrap the positions listed in `angles`, and split at gaps in time."""
-    t, q, v = recording.time, recording.positions.copy(), recording.velocities
-    angles = indices("angles", angles, q.shape[1])
-    dt = np.diff(t)
-    usual = np.quantile(dt, 0.5, method="lower")
-    if usual > MAX_STEP:
-        raise ValueError(
-            f"{recording.name}: samples are {usual:g} apart, too long to be seconds on a machine "
-            f"(at most {MAX_STEP}); {TO_SECONDS}"
-        )
-    gap = dt > GAP * usual
-    for i in range(q.shape[1]):
-        where, dq = f"{recording.name}, position {i}", np.diff(q[:, i])
-        if v is not None:
-            smooth = ~gap & (np.abs(dq) <= np.ptp(q[:, i]) / 2)  # not a wrap, in whatever unit
-            _check_velocity(where, dq[smooth], (dt * (v[1:, i] + v[:-1, i]) / 2)[smooth])
-        if i in angles:
-            if sign := _sign_of_degrees(q[:, i], dt, gap):
-                raise ValueError(f"{where}: the angle {sign}, which suggests degrees; {TO_RADIANS}")
-            if _within_a_turn(q[:, i]):
-                q[:, i] = np.unwrap(q[:, i])
-    edges = [0, *(np.flatnonzero(gap) + 1), len(t)]
-    pieces = [slice(a, b) for a, b in pairwise(edges) if b - a > 1]
-    u, name = recording.controls, recording.name
-    return [Recording(t[s], q[s], u[s], None if v is None else v[s], name) for s in pieces]
-
-
-def _check_velocity(where: str, dq: Array, v_dt: Array) -> None:
-    """Refuse steps dq and v dt that have the same shape but differ by a unit's factor."""
-    for window in (1, 8, 64):  # summing steps lifts slow motion above the noise
-        count = len(dq) // window
-        a, b = (steps[: count * window].reshape(count, window).sum(axis=1) for steps in (dq, v_dt))
-        if count >= 8 and a @ b > 0.95 * np.linalg.norm(a) * np.linalg.norm(b):
-            ratio = np.linalg.norm(b) / np.linalg.norm(a)
-            for factor, cause in MISMATCHES.items():
-                if 0.8 < ratio / factor < 1.25:
-                    raise ValueError(f"{where}: velocity is {ratio:.3g} times its slope: {cause}")
-
-
-def _within_a_turn(angle: Array) -> bool:
-    return bool(np.ptp(angle) < 1.1 * TURN)  # with room for noise on a wrapped angle
-
-
-def _sign_of_degrees(angle: Array, dt: Array, gap: Array) -> str:
-    """What the angle does that a pendulum measured in radians does not; empty if nothing."""
-    middle = np.median(angle)
-    if np.ptp(angle) < 20 and any(abs(abs(middle) - rest) < 0.5 for rest in (90, 180, 360)):
-        return f"stays near {middle:.0f}"
-    if _within_a_turn(angle):
-        return ""
-    dq, dt = np.diff(angle)[~gap], dt[~gap]
-    q, t = np.cumsum(dq), np.cumsum(dt)
-    lag = math.ceil(0.05 / np.median(dt))  # over 50 ms, noise does not pass for speed
-    speed = np.max(np.abs(q[lag:] - q[:-lag]) / (t[lag:] - t[:-lag]), initial=0)
-    if np.max(np.abs(np.diff(dq)), initial=0) > math.pi:
-        return f"spans {np.ptp(angle):.4g} and jumps by {np.abs(dq).max():.4g} in one step"
-    if speed > MAX_SPEED:
-        return f"moves by {speed:.4g} per second"
-    # A pendulum may spin or tumble, but does not swing evenly to and fro through several turns.
-    offset = q - np.median(q)
-    far = np.abs(offset) > TURN
-    swings = np.diff(t[far][1:][np.diff(np.sign(offset[far])) != 0])  # their durations
-    if len(swings) >= 3 and swings.mean() < 2 and swings.std() < 0.2 * swings.mean():
-        return f"swings quickly between {angle.min():.4g} and {angle.max():.4g}"
-    return ""
-
-
-# Writing
+    Other states give their nearest sample, and controls the value in force in the coming step.
+    """
+    time, known = table[:, 0], ~np.isnan(table)
+    if known.all():
+        return table[np.diff(time, append=np.inf) > 0]
+    if not (counts := known.sum(axis=0)).all():
+        raise ValueError(f"column {labels[counts.argmin()]!r} is empty")
+    grid = np.unique(time[known[:, np.where(is_control, np.inf, counts).argmin()]])
+    reach = np.median(np.diff(grid)) / 2 if len(grid) > 1 else 0.0
+    columns = [grid]
+    for i in range(1, len(labels)):
+        t, values = time[known[:, i]], table[known[:, i], i]
+        if is_control[i]:
+            k = np.searchsorted(t, grid + reach) - 1
+            columns.append(np.where(k >= 0, values[k], np.nan))
+        else:
+            k = np.searchsorted(t, t[np.searchsorted((t[1:] + t[:-1]) / 2, grid)], "right") - 1
+            columns.append(np.where(np.abs(t[k] - grid) <= reach, values[k], np.nan))
+    table = np.column_stack(columns)
+    return table[~np.isnan(table).any(axis=1)]
 
 
 def write_recording(path: str | Path, header: list[str], table: Array) -> None:
     """Write a file that `read_recording`, given the same names, reads back exactly."""
-    _write(path, ["ocrl recording format 1"], header, table)
+    write_table(path, ["ocrl recording format 1"], header, table)
 
 
-def write_controller(path: str | Path, plan: Plan, names: Sequence[str]) -> None:
-    """One row for each step of the plan, and a last one that holds the goal from then on."""
-    (N, m, n), (low, high) = plan.K.shape, plan.u_bounds
-    states, controls = names[:n], names[n:]
-    x, u = np.vstack([plan.x[:N], plan.goal]), np.vstack([plan.u, plan.u_goal])
-    K = np.vstack([plan.K, plan.K_hold[None]])
-    comments = [  # no names and no commas here, so each comment stays one cell of text
-        "ocrl controller format 1",
-        "law: u = clip(u* + K wrap(x - x*)) between u_low and u_high",
-        "rows: each applies from its time (s) to the next; the last holds the goal from then on",
-        "wrap: maps the differences in the angles (state indices from 0) to -pi..pi",
-        f"dt: {float(plan.dt)}",
-        "angles: " + " ".join(str(int(i)) for i in plan.angles),
-        "u_low: " + " ".join(map(str, low.tolist())),
-        "u_high: " + " ".join(map(str, high.tolist())),
-    ]
-    header = ["time", *(f"x*[{s}]" for s in states), *(f"u*[{c}]" for c in controls)]
-    header += [f"K[{c}][{s}]" for c in controls for s in states]
-    time = np.round(plan.dt * np.arange(N + 1), 12)
-    _write(path, comments, header, np.column_stack([time, x, u, K.reshape(N + 1, m * n)]))
-
-
-def _write(path: str | Path, comments: list[str], header: list[str], table: Array) -> None:
+def write_table(path: str | Path, comments: list[str], header: list[str], table: Array) -> None:
+    """Write comments, a header in which names stay text, and rows of numbers."""
     _check_distinct(header)
     for name in header:  # where ';' separates cells, a spreadsheet would start a formula there
         if not name.isprintable() or re.search(r';[ "]*[=+@-]', name):

@@ -1,6 +1,6 @@
 """Open a stored model, in any form and of any release."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,15 @@ from ocrl.extensions.poles import CartPrior
 from ocrl.extensions.priors import Corrected, FrictionAware
 from ocrl.extensions.rigid_bodies import RigidBodies
 from ocrl.support import Function, storage
+
+
+@storage.storable
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Judged(Corrected):
+    """A model of recordings, which keeps what `fit` said of it."""
+
+    good: bool
+    verdict: str
 
 
 def load_model(path: str | Path, prior: Function | None = None) -> Any:

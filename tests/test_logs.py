@@ -9,13 +9,10 @@ import numpy as np
 import pytest
 
 from ocrl.extensions import logs
-from ocrl.extensions.logs import (
-    Recording,
-    read_recording,
-    stretches,
-    write_controller,
-    write_recording,
-)
+from ocrl.extensions.logs import read_recording, write_recording
+from ocrl.extensions.recordings import Recording, own_time, stretches
+from ocrl.extensions.rig import write_controller
+from ocrl.ilqr import Plan
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = {"positions": ["pos"], "velocities": ["vel"], "controls": ["tau"]}
@@ -61,6 +58,13 @@ SAME = {
     "unused columns": "".join(f',"a,\tb",{line},,note\n' for line in CLEAN.splitlines()),
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n \n"),
     "trailing separators": CLEAN.replace("4\n", "4,,\n"),
+    "repeated time stamp": CLEAN.replace("0.01,", "0.01,9,9,9\n0.01,"),
+    "a signal a row": "time,pos,vel,tau,other\n"
+    + "".join(f"{t},,{v},,\n{t},{q},,,\n{t},,,,1\n{t},,,{u},\n" for t, q, v, u in VALUES),
+    "signals stamped apart": "time,pos,vel,tau\n"
+    + "".join(f"{t - 1e-3},,{v},\n{t},{q},,\n{t + 1e-3},,,{u}\n" for t, q, v, u in VALUES),
+    "SI units in the names": CLEAN.replace("time,pos,vel", "time [s],pos (rad),vel [rad/s]"),
+    "SI units in a row": CLEAN.replace("tau\n", "tau\ns,rad,,N m\n"),
 }
 
 
@@ -69,7 +73,7 @@ def test_other_spellings_give_the_clean_values(tmp_path, kind):
     assert table(read(tmp_path, SAME[kind])).tolist() == VALUES
 
 
-@pytest.mark.parametrize("cell", ["oops", "", "NaN", "-inf", "1e999", "1_0"])
+@pytest.mark.parametrize("cell", ["oops", "NaN", "-inf", "1e999", "1_0"])
 def test_a_bad_cell_gives_file_line_and_column(tmp_path, cell):
     with pytest.raises(ValueError, match=r"run\.csv: line 5, column 'vel'"):
         read(tmp_path, "title\n\n" + CLEAN.replace("2e-3", cell))
@@ -81,10 +85,11 @@ def test_a_bad_cell_gives_file_line_and_column(tmp_path, cell):
         (CLEAN.replace("pos", "q"), r"no column 'pos'.*\['time', 'q', 'vel', 'tau'\]"),
         ("a;b\n0,1;0,2\n", r"no column 'time'.*\['a', 'b'\]"),
         (CLEAN.replace("tau", "tau,POS"), "more than one column is called 'pos'"),
-        (CLEAN.replace("0.02", "0.01"), "line 4: time does not increase"),
+        (CLEAN.replace("0.02", "0.005"), "line 4: time runs backwards"),
+        (CLEAN.replace("0.01", ""), "line 3, column 'time'"),
         (CLEAN.replace("0.01", "#N/A"), "line 3, column 'time'"),
         (CLEAN + CLEAN, "line 5, column 'time'"),
-        (CLEAN + "0.03,1", "line 5, column 'vel'"),
+        ("time,pos,vel,tau\n0,1,,1\n1,2,,1\n", "column 'vel' is empty"),
         (CLEAN.replace(".", ","), "line 2 has 7 cells"),
         (CLEAN.replace(",4", ',"4'), "line 3.*quotation"),
         (GERMAN.replace("1,125", "1.125"), "line 4 has a '.'"),
@@ -107,17 +112,70 @@ def test_size_limits(tmp_path, monkeypatch, limit):
         read(tmp_path, CLEAN)
 
 
-def test_units_in_names(tmp_path):
-    for name in ["time [ms]", "t_us", "t (µs)", "timeNs", "millis", "t [mS]"]:
-        with pytest.raises(ValueError, match="convert time to seconds"):
-            read(tmp_path, CLEAN.replace("time", name), time=name)
-    for name in ["angle_deg", "q [°]", "q1°", "q1Degrees", "w (RPM)", "w [deg/s]"]:
-        with pytest.raises(ValueError, match="pi/180"):
-            read(tmp_path, CLEAN.replace("pos", name), positions=[name])
-    for name in ["q [rad]", "degradation", "T [°C]"]:
-        assert (
-            table(read(tmp_path, CLEAN.replace("pos", name), positions=[name])).tolist() == VALUES
-        )
+@pytest.mark.parametrize(
+    ("column", "name", "label", "factor"),
+    [
+        (0, "time [ms]", "time [s]", 1e-3),
+        (0, "t_us", "t_s", 1e-6),
+        (0, "t (µs)", "t (s)", 1e-6),
+        (0, "stampNs", "stamps", 1e-9),
+        (0, "t [min]", "t [s]", 60),
+        (1, "angle_deg", "angle_rad", 1 / DEG),
+        (1, "q [°]", "q [rad]", 1 / DEG),
+        (1, "q1Degrees", "q1rad", 1 / DEG),
+        (1, "x [cm]", "x [m]", 0.01),
+        (2, "w (RPM)", "w (rad/s)", np.pi / 30),
+        (2, "w [deg/s]", "w [rad/s]", 1 / DEG),
+        (2, "w_deg_s", "w_rad/s", 1 / DEG),
+        (2, "w_deg", "w_rad/s", 1 / DEG),
+        (2, "w [rev/min]", "w [rad/s]", np.pi / 30),
+        (2, "v [mm/s]", "v [m/s]", 1e-3),
+        (3, "servo [deg]", "servo [rad]", 1 / DEG),
+        *(
+            (1, name, name, 1)
+            for name in ["DEGRADATION", "k [N/mm]", "T [°C]", "T_degC", "x_cm", "x_min"]
+        ),
+        *((2, name, name, 1) for name in ["v_ms", "v[0]", "A [mm^2]"]),
+    ],
+)
+def test_a_unit_in_a_name_is_converted_and_renamed(tmp_path, column, name, label, factor):
+    t, q, v, u = names = [name if i == column else old for i, old in enumerate("tqvu")]
+    text = CLEAN.replace("time,pos,vel,tau", ",".join(names))
+    r = read(tmp_path, text, time=t, positions=[q], velocities=[v], controls=[u])
+    np.testing.assert_allclose(table(r), VALUES * np.where(np.arange(4) == column, factor, 1))
+    assert r.columns[column] == label
+
+
+def test_units_in_a_row_or_an_option_are_converted(tmp_path):
+    units = {"time": "ms", "pos": "deg", "vel": "rpm"}
+    for r in (
+        read(tmp_path, CLEAN.replace("tau\n", "tau\nms,[deg],(rpm),\n")),
+        read(tmp_path, CLEAN, units=units),
+        read(tmp_path, CLEAN.replace("pos", "pos [rad]"), units=units),  # the option overrules
+    ):
+        np.testing.assert_allclose(table(r), np.multiply(VALUES, [1e-3, 1 / DEG, np.pi / 30, 1]))
+        assert r.columns == ["time [s]", "pos [rad]", "vel [rad/s]", "tau"]
+    r = read(tmp_path, CLEAN.replace("pos", "pos [counts]"), units={"pos": 2})
+    assert (r.columns[1], r.positions[0, 0]) == ("pos [SI]", 3)
+    for bad, message in ({"pos": "furlong"}, "unknown unit"), ({"q": "deg"}, "no column 'q'"):
+        with pytest.raises(ValueError, match=message):
+            read(tmp_path, CLEAN, units=bad)
+
+
+def test_a_state_that_drops_out_is_not_made_up(tmp_path):
+    rows = "".join(f"{k},{'' if 3 < k < 7 else k},{'' if k > 8 else k},0\n" for k in range(11))
+    assert read(tmp_path, "time,pos,vel,tau\n" + rows).time.tolist() == [0, 1, 2, 3, 7, 8]
+
+
+def test_without_a_time_column_rows_are_dt_apart(tmp_path):
+    untimed = re.sub(r"(?m)^[^,\n]*,", "", CLEAN)
+    assert table(read(tmp_path, untimed, dt=0.01)).tolist() == VALUES
+    assert table(read(tmp_path, CLEAN, dt=5)).tolist() == VALUES
+    assert read(tmp_path, untimed.replace("pos", "T"), positions=["T"], dt=1).time[1] == 1
+    assert read(tmp_path, CLEAN, time="", dt=5).time.tolist() == [0, 5, 10]
+    for text, dt in (untimed, None), *((CLEAN.replace("time", t), 1) for t in ("t", "Zeit_ms")):
+        with pytest.raises(ValueError, match=r"--time.*--dt"):
+            read(tmp_path, text, dt=dt)
 
 
 def test_a_recording_checks_its_arrays():
@@ -126,7 +184,10 @@ def test_a_recording_checks_its_arrays():
     for change, message in [
         ({"time": [1, 1]}, "must increase"),
         ({"positions": [1, np.nan]}, r"positions\[1\] must be finite"),
-        ({"velocities": np.eye(2)}, r"\(2, 2\).*\(2, 1\)"),
+        ({"velocities": np.eye(2)}, "one velocity for each position"),
+        ({"positions": [1, 2, 3]}, r"\(3,\).*\(2, columns\)"),
+        ({"controls": np.empty((2, 0))}, "a control is needed"),
+        ({"states": [1, 2]}, "either positions or states"),
         ({"controls": ["a", "b"]}, "controls must be an array of numbers"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -155,8 +216,13 @@ def test_only_angles_are_unwrapped():
     r = Recording([0, 0.1], [[3, 3], [-3, -3]], [0, 0])
     np.testing.assert_allclose(stretches(r, [1])[0].positions[1], [-3, 2 * np.pi - 3])
     assert r.positions[1, 1] == -3
-    with pytest.raises(ValueError, match="indices from 0 to 1"):
-        stretches(r, [2])
+
+
+def test_own_time_is_a_sixth_of_a_swing_at_any_rate_and_under_noise():
+    for dt in 0.001, 0.02:
+        r = swing(dt=dt)
+        noisy = r.positions + np.random.default_rng(0).normal(0, 0.02, r.positions.shape)
+        assert own_time([replace(r, positions=noisy)]) == pytest.approx(np.pi / 12, rel=0.2)
 
 
 def test_noise_at_rest_is_accepted():
@@ -170,21 +236,28 @@ def test_noise_at_rest_is_accepted():
 @pytest.mark.parametrize(
     ("r", "time", "position", "velocity", "message"),
     [
-        (swing(), 1e3, 1, None, "samples are 5 apart"),
-        (swing(dt=1e-4), 1e3, 1, 1, "milliseconds"),
-        (swing(), 1, 1, DEG, "degrees per second"),
-        (swing(spin=9), 1, 1, 30 / np.pi, "like rpm"),
-        (swing(0.02), 1, DEG, 1, "position looks like degrees"),
-        (swing(), 1, DEG, DEG, "moves by"),
-        (swing(0.2), 1, DEG, None, "swings quickly"),
-        (Recording([0, 0.1, 0.2], np.pi + np.array([0, 0.01, 0]), [0] * 3), 1, DEG, None, "180"),
-        (replace(swing(), positions=wrap(swing(0, 1).positions)), 1, DEG, None, "jumps by 359"),
+        (swing(), 1e3, 1, None, "steps by 5,.*time=ms"),
+        (swing(dt=1e-4), 1e3, 1, 1, "99. times the slope"),
+        (swing(), 1, 1, DEG, "5[67].* times the slope"),
+        (swing(spin=9), 1, 1, 30 / np.pi, "9.5. times the slope"),
+        (swing(0.02), 1, DEG, 1, "0.017. times the slope"),
+        (swing(), 1, DEG, DEG, "degrees"),
+        (swing(0.2), 1, DEG, None, "degrees"),
+        (swing(), 1, 1, -1, "-0.99. times the slope"),
+        (replace(swing(), positions=np.pi + swing(0.01).positions), 1, DEG, None, "degrees"),
+        (replace(swing(), positions=wrap(swing(0, 1).positions)), 1, DEG, None, "degrees"),
     ],
 )
-def test_other_units_are_refused(r, time, position, velocity, message):
+def test_signs_of_other_units_are_asked_about(r, time, position, velocity, message):
     v = None if velocity is None else r.velocities * velocity
     with pytest.raises(ValueError, match=message):
         stretches(Recording(r.time * time, r.positions * position, r.controls, v), [0])
+
+
+def test_a_stated_unit_is_not_doubted():
+    r = swing(spin=400)
+    assert stretches(Recording(r.time * 1e3, r.positions, r.controls, certain=["time"]), [])
+    assert stretches(replace(r, certain=["positions[0]"]), [0])
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -209,15 +282,13 @@ def test_real_recordings(name):
 def test_a_written_recording_reads_back_exactly_and_names_stay_text(tmp_path):
     path, r = tmp_path / "out.csv", swing()
     names = {"positions": ["=1+1"], "velocities": ['ω, "fast"; raw'], "controls": ["-u"]}
-    write_recording(path, r, **names)
+    write_recording(path, ["time", *(name for (name,) in names.values())], table(r))
     np.testing.assert_array_equal(table(read_recording(path, **names)), table(r))
     rows = list(csv.reader(path.read_text(encoding="utf-8").splitlines()))
     assert rows[:2] == [["# ocrl recording format 1"], ["time", "'=1+1", 'ω, "fast"; raw', "'-u"]]
-    write_recording(path, replace(r, velocities=None), **(NAMES | {"velocities": []}))
-    assert read_recording(path, positions=["pos"], controls=["tau"]).velocities is None
-    for bad in ["a\nb"], ["a;=1"], ["Time"], ["a", "b"]:
+    for bad in "a\nb", "a;=1", "Time":
         with pytest.raises(ValueError, match="name"):
-            write_recording(path, r, **(NAMES | {"controls": bad}))
+            write_recording(path, ["time", "pos", "vel", bad], table(r))
 
 
 @pytest.mark.parametrize("angles", [[], [0, 2]])
@@ -225,9 +296,9 @@ def test_the_documented_function_runs_the_controller(tmp_path, angles):
     rng, path, rig = np.random.default_rng(0), tmp_path / "controller.csv", {}
     shapes = {"x": (31, 3), "u": (30, 2), "K": (30, 2, 3), "goal": 3, "u_goal": 2, "K_hold": (2, 3)}
     c = {key: rng.normal(size=shape) for key, shape in shapes.items()}
-    c |= {"dt": 0.02, "u_low": -2, "u_high": [3, np.inf], "angles": angles}
-    c |= {"states": ["=a", "b,c", "#d"], "controls": ["u", "w"]}
-    write_controller(path, **c)
+    rest = {"dt": 0.02, "cost": 0, "converged": True, "reason": "", "iterations": 0}
+    plan = Plan(**c, **rest, u_bounds=np.array([[-2, -2], [3, np.inf]]), angles=angles)
+    write_controller(path, plan, ["=a", "b,c", "#d", "u", "w"], trusted=False)
     manual = (ROOT / "docs" / "files.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], rig)
     control = rig["load_controller"](path)
@@ -237,6 +308,3 @@ def test_the_documented_function_runs_the_controller(tmp_path, angles):
         error, turns = rng.uniform(-2, 2, 3), np.isin(range(3), angles) * 4 * np.pi
         expected = np.clip(u + K @ error, -2, [3, np.inf])
         np.testing.assert_allclose(control(k * 0.02, x + error + turns), expected, atol=1e-12)
-    for bad in {"K": c["K"][1:]}, {"goal": [0, np.nan, 0]}, {"u_low": 4}, {"dt": 0}:
-        with pytest.raises(ValueError, match=next(iter(bad))):
-            write_controller(path, **(c | bad))
