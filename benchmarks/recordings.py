@@ -9,19 +9,32 @@ from pathlib import Path
 import numpy as np
 from learning import run
 
+import ocrl
 from ocrl.commands import machines
+from ocrl.extensions.identify import misses
+from ocrl.extensions.recordings import resample
 from ocrl.support.batching import batched
 
 LOGS = Path(__file__).parent.parent.parent / "shared" / "logs"
 SINGLE = "--positions position --velocities velocity --controls torque --angles position"
 DOUBLE = "--positions pos1 pos2 --velocities vel1 vel2 --controls tau1 tau2 --angles pos1 pos2"
+QUBE = "--time t --positions theta alpha --controls plant_input --angles theta alpha"
 CASES = [(["pendulum_energy_shaping", "pendulum_sac"], "pendulum_ilqr", SINGLE)] + [
     ([f"double_pendulum_{c}" for c in "abc" if c != held], f"double_pendulum_{held}", DOUBLE)
     for held in "abc"
 ]
 
 
-def row(title, words, seeds):
+def unfiltered(files, columns):
+    """The error of seed 0's model on the last file as it was recorded, noisy start and all."""
+    options = {words[0]: words[1:] for words in map(str.split, columns.split("--")[1:])}
+    p = len(options.pop("angles"))
+    *train, test = (ocrl.read_recording(file, **options) for file in files)
+    model = ocrl.fit(train, angles=range(p), dt=0.02).model
+    return f"{np.sqrt(np.mean(misses(model, resample([test], 0.02), 10)[:, :p] ** 2)):.3f}"
+
+
+def row(title, words, seeds, raw=""):
     runs = [run(["fit", *words, "--seed", str(seed), "--no-plots"]) for seed in seeds]
     at = runs[0]["ahead_s"].index(0.2)
     errors = [
@@ -32,7 +45,8 @@ def row(title, words, seeds):
     good = sum(r["success"] for r in runs)
     cells = " | ".join(f"{error:.3f}" for error in errors)
     print(
-        f"| {title} | {cells} | {good} of {len(runs)} | {cpu:.0f} | {megabytes:.0f} |", flush=True
+        f"| {title} | {cells} | {raw} | {good} of {len(runs)} | {cpu:.0f} | {megabytes:.0f} |",
+        flush=True,
     )
 
 
@@ -54,8 +68,8 @@ def million_rows(path):
 
 if __name__ == "__main__":
     print(
-        "| Held out | Model | Linear | No motion | Judged good | CPU (s) | MB |\n"
-        + "|---" * 7
+        "| Held out | Model | Linear | No motion | Model, unfiltered | Judged good | CPU (s) | MB |\n"
+        + "|---" * 8
         + "|"
     )
     for train, test, columns in CASES if LOGS.is_dir() else []:
@@ -64,8 +78,11 @@ if __name__ == "__main__":
             f"`{test}`",
             [*files[:-1], "--test", files[-1], *columns.split(), "--dt", "0.02"],
             range(3),
+            unfiltered(files, columns),
         )
-    if not LOGS.is_dir():
+    if LOGS.is_dir():
+        row("A fifth of `qube_balancing`", [LOGS / "qube_balancing.csv", *QUBE.split()], range(3))
+    else:
         print("Skipped: the recordings in ../shared/logs are absent.")
     with tempfile.TemporaryDirectory() as folder:
         million_rows(path := Path(folder, "long.csv"))

@@ -76,6 +76,9 @@ def _prediction(fit: identify.Fit) -> Any:
         left.set_ylabel(fit.model.names[i], parse_math=False)
         for (name, error), colour in zip(fit.errors.items(), (ORANGE, GREEN, GREY), strict=True):
             right.loglog(fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=name)
+        if still := fit.errors["no motion"][:, i].max():  # an unstable machine's errors explode
+            least = min(error[:, i].min() for error in fit.errors.values())
+            right.set_ylim(max(least, 1e-12) / 2, 10 * still)
         right.set_ylabel("RMS error")
     axes[0, 0].legend(["recorded, filtered", "predicted from each dot"])
     axes[0, 1].legend()

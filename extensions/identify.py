@@ -195,7 +195,7 @@ def _unknown_effect(model: Model, data: list[Stretch], steps: int, p: int) -> st
             return f"control {i + 1} is constant or follows the state"
         others = np.arange(len(controls.T)) != i
         without = [s._replace(u=np.where(others, s.u, u.mean())) for s in data]
-        if error < GOOD and _relative(model, without, steps, p) < 1.1 * error:
+        if error < GOOD and _relative(model, without, steps, p) < 1.1 * error + 1e-3:
             return f"control {i + 1} has no effect that the data show"
     return ""
 
@@ -227,8 +227,8 @@ def _report(
     final: Judged, model: Model, train: list[Stretch], unseen: list[Stretch], steps: int, p: int
 ) -> Fit:
     """The errors of `model`, which has not seen `unseen`, beside `final`, which may have."""
-    longest = max(unseen, key=lambda s: len(s.u))
-    ahead = np.array([k for k in AHEAD if k <= len(longest.u)])
+    shown = max(unseen, key=lambda s: len(s.u) * np.ptp(s.x[:, 0]))
+    ahead = np.array([k for k in AHEAD if k <= max(len(s.u) for s in unseen)])
     rivals: dict[str, Function] = {
         "model": model,
         "linear": _linear_model(train),
@@ -238,9 +238,9 @@ def _report(
         name: np.sqrt([np.mean(misses(f, unseen, k)[:, :p] ** 2, axis=0) for k in ahead])
         for name, f in rivals.items()
     }
-    starts = np.arange(0, len(longest.u) - steps + 1, steps)[:25]
-    paths = predict(model, longest.x[starts], longest.u[starts[:, None] + np.arange(steps)])
-    paths = np.concatenate([longest.x[starts, None], paths], axis=1)[:, :, :p]
+    starts = np.arange(0, len(shown.u) - steps + 1, steps)[:25]
+    paths = predict(model, shown.x[starts], shown.u[starts[:, None] + np.arange(steps)])
+    paths = np.concatenate([shown.x[starts, None], paths], axis=1)[:, :, :p]
     predicted = list(zip(starts.tolist(), paths, strict=True))
-    recorded = longest.x[: starts[-1] + steps + 1, :p]
+    recorded = shown.x[: starts[-1] + steps + 1, :p]
     return Fit(final, model.dt * ahead, errors, final.good, final.verdict, recorded, predicted)

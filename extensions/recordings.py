@@ -86,8 +86,8 @@ def stretches(r: Recording, angles: Sequence[int]) -> list[Recording]:
         for a, b in pairwise(edges)
         if b - a > 1
     ]
-    dt = max(own_time(pieces) / 4, r.step)
-    if data := resample(pieces, dt, 2 * dt):
+    dt = max(own_time(pieces) / 8, r.step)  # quick enough to follow a turn
+    if data := resample(pieces, dt, 4 * dt):
         x, u, x_next = samples(data, np.random.default_rng(0))
         for i in angles:
             if r.columns[1 + i] not in r.certain and _in_degrees(r, i, x, u, x_next - x, dt):
@@ -134,7 +134,7 @@ def own_time(pieces: Sequence[Recording]) -> float:
     """The seconds after which the machine's next move no longer resembles its last.
 
     That is a sixth of the period of a swing. Successive moves have a correlation of 1 in smooth
-    motion and of -1/2 in noise; this finds where it has lost a third of its peak above that.
+    motion and of -1/2 in noise; this finds where a column first loses a third of the peak.
     """
     spans = np.array([p.time[-1] - p.time[0] for p in pieces])
     ends, q = np.cumsum(spans + 1), np.vstack([p.measured for p in pieces])
@@ -143,13 +143,15 @@ def own_time(pieces: Sequence[Recording]) -> float:
     left = ends[np.searchsorted(ends, starts)] - starts
     lags = np.geomspace(min(max(p.step for p in pieces), spans.max() / 8), spans.max() / 8, 60)
 
-    def likeness(lag: float) -> float:
+    def likeness(lag: float) -> Array:
         points = _at(starts[left >= 2 * lag] + lag * np.arange(3)[:, None], time, q)
         a, b = (move - move.mean(axis=0) for move in np.diff(points, axis=0))
-        return np.mean(np.mean(a * b, axis=0) / nonzero(a.std(axis=0) * b.std(axis=0))) + 0.5
+        return np.mean(a * b, axis=0) / nonzero(a.std(axis=0) * b.std(axis=0)) + 0.5
 
-    alike = (values := np.array([likeness(lag) for lag in lags])) >= 2 / 3 * values.max()
-    return float(min(lags[np.maximum.accumulate(alike) & ~alike], default=lags[-1]))
+    values = np.array([likeness(lag) for lag in lags])
+    alike = values >= 2 / 3 * values.max()
+    lost = np.any(np.maximum.accumulate(alike) & ~alike, axis=1)
+    return float(min(lags[lost], default=lags[-1]))
 
 
 def resample(pieces: Sequence[Recording], dt: float, width: float = 0.0) -> list[Stretch]:

@@ -129,6 +129,11 @@ def test_a_control_that_does_nothing_is_found(pushed):
     assert "control 2 has no effect" in fit.verdict and not fit.good
 
 
+def test_a_motion_that_ignores_the_control_is_not_good():
+    time = 0.02 * np.arange(300)
+    assert not ocrl.fit(ocrl.Recording(time, time, np.random.default_rng(0).normal(size=300))).good
+
+
 def test_a_model_of_format_1_plans_within_state_limits(tmp_path, capsys):
     def plan(*limits):
         move = ["--start", 0, 0, "--goal", 0.3, 0, "--duration", 3, "--u-max", 10, "--no-plots"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ocrl.commands import machines
 from ocrl.extensions import logs
 from ocrl.extensions.logs import read_recording, write_recording
 from ocrl.extensions.recordings import Recording, own_time, stretches
@@ -222,7 +223,10 @@ def test_own_time_is_a_sixth_of_a_swing_at_any_rate_and_under_noise():
     for dt in 0.001, 0.02:
         r = swing(dt=dt)
         noisy = r.positions + np.random.default_rng(0).normal(0, 0.02, r.positions.shape)
-        assert own_time([replace(r, positions=noisy)]) == pytest.approx(np.pi / 12, rel=0.2)
+        with_slow = np.column_stack([noisy, np.sin(r.time), 0 * r.time])
+        assert own_time([Recording(r.time, with_slow, r.controls)]) == pytest.approx(
+            np.pi / 12, rel=0.2
+        )
 
 
 def test_noise_at_rest_is_accepted():
@@ -252,6 +256,15 @@ def test_signs_of_other_units_are_asked_about(r, time, position, velocity, messa
     v = None if velocity is None else r.velocities * velocity
     with pytest.raises(ValueError, match=message):
         stretches(Recording(r.time * time, r.positions * position, r.controls, v), [0])
+
+
+def test_a_pendulum_that_tumbles_to_and_fro_reads_in_radians():
+    f, task = machines.builtin("pendulum", 0.01)
+    u, x = np.repeat([8.0, -8, -8, 8, 8, -8, -8, 8], 150), [task.x0]
+    for u_k in u[:-1]:
+        x.append(f(x[-1], u_k))
+    r = Recording(0.01 * np.arange(len(u)), np.array(x)[:, 0], u)
+    assert np.ptp(stretches(r, [0])[0].positions) > 6 * np.pi
 
 
 def test_a_stated_unit_is_not_doubted():
