@@ -6,7 +6,7 @@ stretches choose the width of the low-pass filter and the decay of the network.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ STIFF, FREE = 100.0, 1.0  # the network's decay
 CLEARLY = 0.5  # of the error: what a freer network must reach, as data from one run flatter it
 TYPICAL = 0.8  # the share of the motion that an error covers; the rest may have been bumped
 GOOD, SMALL = 0.25, 0.1  # of the motion; an error that is not small must match a linear model's
+ROUNDING = 1e-3  # of the motion; smaller errors are all alike
 LEAST_STEPS, MOST_JUDGED = 60, 500  # steps of data; steps in the machine's own time
 
 Trial = tuple[Model, list[Stretch], list[Stretch]]  # a model, its data, and data it has not seen
@@ -96,11 +97,11 @@ def fit(
             f" {2 * max(steps, HORIZON[0])} or more without a gap; record for longer or lower dt"
         )
     final, (train, held_out) = attempt(data, decay), _split(data, steps)
-    trials = {"held-out": (model, train, held_out)} | (
-        {"test": (final, data, tested)} if test else {}
-    )
+    trials = {"held-out": (model, train, held_out)}
+    if test:
+        trials["test"] = final, data, tested
     good, verdict = _judge(final, data, trials, steps, p)
-    judged = Judged(**vars(final) | {"names": np.array(names)}, good=good, verdict=verdict)
+    judged = Judged(**vars(replace(final, names=np.array(names))), good=good, verdict=verdict)
     return _report(judged, *trials["test" if test else "held-out"], steps, p)
 
 
@@ -195,7 +196,7 @@ def _unknown_effect(model: Model, data: list[Stretch], steps: int, p: int) -> st
             return f"control {i + 1} is constant or follows the state"
         others = np.arange(len(controls.T)) != i
         without = [s._replace(u=np.where(others, s.u, u.mean())) for s in data]
-        if error < GOOD and _relative(model, without, steps, p) < 1.1 * error + 1e-3:
+        if error < GOOD and _relative(model, without, steps, p) < 1.1 * max(error, ROUNDING):
             return f"control {i + 1} has no effect that the data show"
     return ""
 

@@ -49,7 +49,7 @@ def read_recording(
             top = list(islice(file, HEADER_LINES))
             start, separator, header = _find_header(top, names)
             timed = bool(time) and (dt is None or _has_time(header, names))
-            columns = [find_column(header, name) for name in names[bool(time) and not timed :]]
+            columns = [find_column(header, name) for name in names if timed or name != time]
             rows = _rows(chain(top[start:], file), start, separator, len(header))
             labels, rows = _labels(header, columns, rows)
             table = _table(rows, dict(zip(labels, columns, strict=True)), timed)
@@ -163,7 +163,7 @@ def _rows(
 
 def _labels(
     header: list[str], columns: list[int], rows: Iterator[tuple[int, list[str]]]
-) -> tuple[list[str], Iterable[tuple[int, list[str]]]]:
+) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The columns' names, with the units of a first row without numbers; and the other rows."""
     labels = [header[i].strip().lstrip("#' ") for i in columns]
     first = list(islice(rows, 1))

@@ -57,7 +57,7 @@ class Recording:
         object.__setattr__(self, "columns", self.columns or ["time", *names])
 
     @property
-    def signals(self) -> dict[str, Array]:
+    def signals(self) -> dict[str, Any]:
         return {field: a for field in SIGNALS if (a := getattr(self, field)) is not None}
 
     @property

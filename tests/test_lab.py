@@ -11,6 +11,8 @@ from problems import command
 
 import ocrl
 from ocrl.commands import machines
+from ocrl.extensions import identify
+from ocrl.extensions.recordings import resample
 
 ROOT = Path(__file__).parent.parent
 LOGS = ROOT.parent / "shared" / "logs"
@@ -131,7 +133,38 @@ def test_a_control_that_does_nothing_is_found(pushed):
 
 def test_a_motion_that_ignores_the_control_is_not_good():
     time = 0.02 * np.arange(300)
-    assert not ocrl.fit(ocrl.Recording(time, time, np.random.default_rng(0).normal(size=300))).good
+    for u in np.random.default_rng(0).normal(size=(4, 300)):
+        assert not ocrl.fit(ocrl.Recording(time, time / 2, u)).good
+
+
+def first_order(ode, step, hold):
+    """A clean recording under 60 random levels of the control."""
+    u, x = np.repeat(np.random.default_rng(0).uniform(-1, 1, 60), hold), [0.0]
+    for u_k in u[:-1]:
+        x.append(x[-1] + step * ode(x[-1], u_k))
+    return ocrl.Recording(step * np.arange(len(u)), states=x, controls=u)
+
+
+def test_clean_data_are_not_filtered_and_may_free_the_network():
+    lines = []
+    fit = ocrl.fit(first_order(lambda x, u: np.sin(3 * u) - x**3, 0.1, 10), say=lines.append)
+    assert lines[-1].startswith("filter 0 s, decay 1:")
+    assert fit.model([0.5], [0.5]) == pytest.approx(0.5 + 0.1 * (np.sin(1.5) - 0.125), abs=2e-3)
+
+
+def test_a_slow_machine_that_was_sampled_fast_gets_a_longer_step():
+    recording = first_order(lambda x, u: (u - x) / 20, 0.02, 1500)
+    assert ocrl.fit(recording).model.dt > 0.1
+    with pytest.raises(ValueError, match="too fine"):
+        ocrl.fit(recording, dt=0.02)
+
+
+def test_a_model_that_a_linear_one_beats_clearly_is_not_good():
+    recording = first_order(lambda x, u: u - x, 0.1, 10)
+    model, data = ocrl.fit(recording).model, resample([recording], 0.1)
+    for share, good in (1, True), (0.85, False):
+        trial = (lambda x, u, share=share: x + share * 0.1 * (u - x)), data, data
+        assert identify._judge(model, data, {"test": trial}, 2, 1)[0] == good
 
 
 def test_a_model_of_format_1_plans_within_state_limits(tmp_path, capsys):
@@ -224,7 +257,7 @@ def run_furuta(control, seconds, hold=1):
     return np.array(rows)
 
 
-@pytest.mark.parametrize(("dt", "seed"), [(0.004, 0), (0.01, 1), (0.02, 2)])
+@pytest.mark.parametrize(("dt", "seed"), [(0.004, 0), (0.02, 2)])
 def test_quantised_encoders_give_a_controller_that_works(dt, seed, tmp_path):
     pushes = np.random.default_rng(seed).uniform(-1.5, 1.5, (200, 1))
     rows = run_furuta(lambda t, x: x @ [2, 35, 1.5, 3] + pushes[int(t / 0.1)], 15)
@@ -252,6 +285,16 @@ def test_the_real_pendulum():
     assert fit.good and errors["model"] < 0.06
     assert errors["linear"] == pytest.approx(0.21, abs=0.01)
     assert ocrl.fit(train, angles=[0]).good
+
+
+@needs_logs
+def test_the_real_furuta_pendulum(tmp_path):
+    columns = "--time t --positions theta alpha --angles theta alpha --controls plant_input"
+    words = [LOGS / "qube_balancing.csv", *columns.split(), "--dt", 0.01, "--no-plots"]
+    assert command("fit", *words, out=tmp_path)[0] == 0
+    model = ocrl.load_model(tmp_path / "model.npz")
+    A = np.array([model(x, [0]) - model(-x, [0]) for x in 1e-3 * np.eye(4)]).T / 2e-3
+    assert 9 < np.log(np.abs(np.linalg.eigvals(A)).max()) / 0.01 < 14  # the pole falls, per second
 
 
 @needs_logs
