@@ -4,6 +4,7 @@ python benchmarks/recordings.py
 """
 
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,12 @@ def unfiltered(files, columns):
     *train, test = (ocrl.read_recording(file, **options) for file in files)
     model = ocrl.fit(train, angles=range(p), dt=0.02).model
     return f"{np.sqrt(np.mean(misses(model, resample([test], 0.02), 10)[:, :p] ** 2)):.3f}"
+
+
+def aside(function, *args):
+    """Call it in another process: a command's peak memory starts from that of this one."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
 
 
 def row(title, words, seeds, raw=""):
@@ -67,23 +74,20 @@ def million_rows(path):
 
 
 if __name__ == "__main__":
-    print(
-        "| Held out | Model | Linear | No motion | Model, unfiltered | Judged good | CPU (s) | MB |\n"
-        + "|---" * 8
-        + "|"
-    )
+    print("| Held out | Model | Linear | No motion | Unfiltered | Judged good | CPU (s) | MB |")
+    print("|---" * 8 + "|")
     for train, test, columns in CASES if LOGS.is_dir() else []:
         files = [LOGS / f"{name}.csv" for name in [*train, test]]
         row(
             f"`{test}`",
             [*files[:-1], "--test", files[-1], *columns.split(), "--dt", "0.02"],
             range(3),
-            unfiltered(files, columns),
+            aside(unfiltered, files, columns),
         )
     if LOGS.is_dir():
         row("A fifth of `qube_balancing`", [LOGS / "qube_balancing.csv", *QUBE.split()], range(3))
     else:
         print("Skipped: the recordings in ../shared/logs are absent.")
     with tempfile.TemporaryDirectory() as folder:
-        million_rows(path := Path(folder, "long.csv"))
+        aside(million_rows, path := Path(folder, "long.csv"))
         row("A fifth of a million simulated rows", [path, *SINGLE.split()], range(1))
