@@ -22,9 +22,9 @@ from ocrl.support.settings import Settings
 
 HORIZON = 5, 10  # the loss predicts half the machine's own time, within these numbers of steps
 AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported
-WIDTHS = (0.0, 0.5, 1.0)  # of the filter, in the machine's own time; more would erase its motion
+WIDTHS = (0.0, 0.5, 1.0)  # of the filter, in the machine's own time
 STIFF, FREE = 100.0, 1.0  # the network's decay
-CLEARLY = 0.5  # of the error: what a freer network must reach, as data from one run flatter it
+CLEARLY = 0.5  # of the error: what a freer network or a wider filter must reach, as both flatter
 TYPICAL = 0.8  # the share of the motion that an error covers; the rest may have been bumped
 GOOD, SMALL = 0.25, 0.1  # of the motion; an error that is not small must match a linear model's
 ROUNDING = 1e-3  # of the motion; smaller errors are all alike
@@ -87,6 +87,8 @@ def fit(
         return error, width, decay, model
 
     best = min(candidate(share * seconds, STIFF) for share in WIDTHS)
+    while best[1] >= seconds and (wider := candidate(2 * best[1], STIFF))[0] < CLEARLY * best[0]:
+        best = wider  # noise still dominates
     freer = candidate(best[1], FREE)
     _, width, decay, model = freer if freer[0] < CLEARLY * best[0] else best
     data = resample(pieces, dt, width)

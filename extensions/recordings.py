@@ -77,7 +77,7 @@ def stretches(r: Recording, angles: Sequence[int]) -> list[Recording]:
     """Unwrap the columns listed in `angles`, split at gaps in time, and check the units."""
     if r.step > MOST_STEP[r.kind] and r.columns[0] not in r.certain:
         raise _which_unit(r, 0, f"steps by {r.step:g}, which may not be seconds", "ms", "s")
-    signals = r.signals | {r.kind: (q := r.measured.copy())}
+    signals: dict[str, Any] = r.signals | {r.kind: (q := r.measured.copy())}
     for i in angles:
         q[:, i] = np.unwrap(q[:, i]) if np.ptp(q[:, i]) < WRAPPED else q[:, i]
     edges = [0, *(np.flatnonzero(np.diff(r.time) > GAP * r.step) + 1), len(q)]

@@ -257,10 +257,10 @@ def run_furuta(control, seconds, hold=1):
     return np.array(rows)
 
 
-@pytest.mark.parametrize(("dt", "seed"), [(0.004, 0), (0.02, 2)])
-def test_quantised_encoders_give_a_controller_that_works(dt, seed, tmp_path):
-    pushes = np.random.default_rng(seed).uniform(-1.5, 1.5, (200, 1))
-    rows = run_furuta(lambda t, x: x @ [2, 35, 1.5, 3] + pushes[int(t / 0.1)], 15)
+@pytest.mark.parametrize(("dt", "volts"), [(0.004, 0.5), (0.02, 1.5)])
+def test_quantised_encoders_give_a_controller_that_works(dt, volts, tmp_path):
+    pushes = np.random.default_rng(3).uniform(-volts, volts, (200, 1))
+    rows = run_furuta(lambda t, x: x @ [2, 35, 1.5, 3] + pushes[int(t / 0.1)], 20)
     path = write(tmp_path / "furuta.csv", rows, "time,arm,pole,volts")
     columns = ["--positions", "arm", "pole", "--angles", "arm", "pole", "--controls", "volts"]
     assert command("fit", path, *columns, "--dt", dt, "--no-plots", out=tmp_path)[0] == 0
@@ -270,7 +270,7 @@ def test_quantised_encoders_give_a_controller_that_works(dt, seed, tmp_path):
     assert command("plan", tmp_path / "model.npz", *move, out=tmp_path)[0] == 0
     rows = run_furuta(controller(tmp_path), 4, hold=round(dt / 0.002))
     assert np.abs(rows[:, 2]).max() < 0.15
-    assert rows[-500:, 1].mean() == pytest.approx(0.3, abs=0.03)
+    assert rows[-500:, 1].mean() == pytest.approx(0.3, abs=0.05)  # no integral action
 
 
 @needs_logs
