@@ -28,11 +28,12 @@ from ocrl import dynamics
 from ocrl.dynamics import Model, rk4, surprising
 from ocrl.extensions.identify import fit
 from ocrl.extensions.learner import Learner, checked_prior
-from ocrl.extensions.logs import Recording, read_recording
+from ocrl.extensions.logs import read_recording
 from ocrl.extensions.model_files import load_model
 from ocrl.extensions.mpc import mpc
 from ocrl.extensions.planning import collocation, ilqr
 from ocrl.extensions.policies import deep_oc, load_policy
+from ocrl.extensions.recordings import Recording
 from ocrl.ilqr import Plan, first_rollout, load_controller
 from ocrl.ilqr import ilqr as algorithm_2
 from ocrl.support import Function
