@@ -56,7 +56,6 @@ def rk4(ode: Function, dt: float) -> Function:
     f: Any = at_step if timed else lambda x, u: at_step(x, u, 0)
     f.dt = dt
     f.finer = lambda x, u, k: step(step(x, u, k, dt / 2), u, k, dt / 2)  # to check dt with
-    f.euler = lambda x, u: x + dt * as_vector(ode(x, u))  # where a rough step will do
     return f
 
 

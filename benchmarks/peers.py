@@ -30,11 +30,58 @@ def casadi_ode(name, x, u):
         ode, home = cart_pole(m, J, a, d), dynamics
     else:
         ode, home = poles.cart_with_poles(POLES[CARTS[name][0]]), poles
-    numpy, home.np = home.np, ca
-    try:
-        return ca.vertcat(*ode(ca.vertsplit(x), [u]))
-    finally:
-        home.np = numpy
+    return on_symbols(ode, home)(x, u)
+
+
+def on_symbols(ode, home):
+    """`ode`, with CasADi's sine and cosine in the place of NumPy's in its module `home`."""
+
+    def symbolic(x, u):
+        numpy, home.np = home.np, ca
+        try:
+            return ca.vertcat(*ode(ca.vertsplit(x), ca.vertsplit(u)))
+        finally:
+            home.np = numpy
+
+    return symbolic
+
+
+def casadi_step(ode, x, u, dt):
+    k1 = ode(x, u)
+    k2 = ode(x + dt / 2 * k1, u)
+    k3 = ode(x + dt / 2 * k2, u)
+    k4 = ode(x + dt * k3, u)
+    return ca.Function("f", [x, u], [x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)], {"cse": True})
+
+
+def casadi_mpc(ode, task, q, r, w, constraint=None):
+    """control(k, x) by IPOPT: built once, expanded, and warm-started in primals and duals."""
+    n, m, N = len(task.x0), task.controls, task.steps
+    step = casadi_step(ode, ca.SX.sym("x", n), ca.SX.sym("u", m), task.dt)
+    z = ca.SX.sym("z", n + m, N + 1)
+    cost, rows = ca.dot(w, (z[:n, N] - task.goal) ** 2), []
+    for k in range(N):
+        x, u, after = z[:n, k], z[n:, k], z[:n, k + 1]
+        cost += ca.dot(q, (x - task.goal) ** 2) + r * ca.sumsqr(u - task.u_goal)
+        rows += [after - step(x, u), *([constraint(after, u)] if constraint else [])]
+    warm = {"warm_start_init_point": "yes", "mu_init": 1e-4, "tol": 1e-4}
+    warm |= {f"warm_start_{name}": 1e-6 for name in ("bound_push", "mult_bound_push")}
+    options = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", **warm}}
+    nlp = ca.nlpsol("mpc", "ipopt", {"x": ca.vec(z), "f": cost, "g": ca.vertcat(*rows)}, options)
+    low, high = (np.tile(side, N + 1) for side in np.hstack([task.x_bounds, task.u_bounds]))
+    least = np.tile([0] * n + ([-np.inf] if constraint else []), N)
+    line = np.linspace(np.append(task.x0, task.u_goal), np.append(task.goal, task.u_goal), N + 1)
+    start = {"x0": line.ravel()}
+
+    def control(k, x):
+        low[:n] = high[:n] = x
+        result = nlp(**start, lbx=low, ubx=high, lbg=least, ubg=0)
+        for name, steps in ("x", N + 1), ("lam_x", N + 1), ("lam_g", N):
+            table = result[name].full().reshape(steps, -1)
+            start[f"{name}0"] = np.vstack([table[1:], table[-1:]]).ravel()
+        return result["x"].full().ravel()[n : n + m]
+
+    return control
 
 
 def casadi_plan(name, task, guess, solver, jit=False):
@@ -43,11 +90,7 @@ def casadi_plan(name, task, guess, solver, jit=False):
     n, N, dt = len(task.x0), task.steps, task.dt
     q, r, w = weights(name)
     x, u = ca.SX.sym("x", n), ca.SX.sym("u")
-    k1 = casadi_ode(name, x, u)
-    k2 = casadi_ode(name, x + dt / 2 * k1, u)
-    k3 = casadi_ode(name, x + dt / 2 * k2, u)
-    k4 = casadi_ode(name, x + dt * k3, u)
-    step = ca.Function("f", [x, u], [x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)], {"cse": True})
+    step = casadi_step(lambda x, u: casadi_ode(name, x, u), x, u, dt)
     stage = ca.Function("c", [x, u], [dt * (ca.dot(q, (x - task.goal) ** 2) + r * u**2)])
     z = ca.MX.sym("z", N * (n + 1) + n)
     stages = ca.reshape(z[:-n], n + 1, N)

@@ -19,10 +19,12 @@ from ocrl.ilqr import STEP_SIZES, Plan, hand_over, tracking_gains
 from ocrl.support import Array
 from ocrl.support.problem import Problem
 
-GAUSS_NEWTON = 8  # iterations before second derivatives are worth their set-up
-SOFT, STIFF, RIGID = 100, 1e4, 1e9  # W in the states' weights: at first, usually, and at most
-SOFTER, HARDENING = 1, 1.3  # W starts lower from a guess that misses the goal, and rises by this
+GAUSS_NEWTON = 8  # iterations before the multipliers are good enough for second derivatives
+# W, in the states' weights. A guess must be able to bend, the more so if it does not get to the goal.
+SOFT, FIRM, STIFF, RIGID = 10, 100, 1e4, 1e9
+HARDENING = 1.3  # W rises by this an iteration, up to STIFF; beyond that only if it must
 BARRIER = 0.2  # tau at first, as a share of a step's cost
+BIAS = 1e-2  # the largest share of the cost that the barrier may add
 JAMMED = 0.3  # a step that the bounds cut to less than this share
 GAIN = 1e-3  # a smaller share of the cost is no progress
 
@@ -52,7 +54,8 @@ def collocation(problem: Problem, x: Any, u: Array, iterations: int, tolerance: 
 def cold_start(tr: Transcription, x: Array, u: Array) -> Iterate:
     point = tr.start(x, u)
     tau = BARRIER * tr.scale / len(u) if len(tr.bound) else 0.0
-    stiffness = SOFT if tr.problem.task.at_goal(x, slack=10) else SOFTER
+    task = tr.problem.task
+    stiffness = FIRM if task.goal is not None and task.at_goal(x, slack=10) else SOFT
     return Iterate(point, np.zeros_like(point.defects), tau / point.room, tau, stiffness)
 
 
@@ -62,7 +65,7 @@ def as_plan(tr: Transcription, at: Iterate, trouble: str | None) -> Plan:
     if (
         problem.costs.h and problem.task.goal is None
     ):  # then only h says where the gains should steer
-        (H,), W = problem.costs.h.jacobians(x[-1:]), SOFT * tr.weights[tr.n + tr.p :]
+        (H,), W = problem.costs.h.jacobians(x[-1:]), FIRM * tr.weights[tr.n + tr.p :]
         P = problem.costs.expand(x, u)[3] + H.T @ (W[:, None] * H)
         plan = replace(plan, K=tracking_gains(problem, x, u, P))
     return plan
@@ -89,14 +92,16 @@ def solve(tr: Transcription, at: Iterate, iterations: int, tolerance: float) -> 
         if late := j >= max(iterations - 15, 30):  # spend the last steps on the defects
             brake.damping = max(2 * brake.damping, 4)
 
-        enough = tolerance * max(abs(point.cost), GAIN * tr.scale)
-        done = max(expected, STIFF * point.violation**2, at.tau * N / 10) < enough and not late
-        if done and (tr.shape[1] == tr.n or np.abs(point.defects).max() < tolerance / 10):
-            return None  # with constraints, the defects must be too small to break one
+        size = max(abs(point.cost), GAIN * tr.scale)
+        least = min(tolerance, BIAS) * size / N / 10  # of tau
+        done = max(expected, STIFF * point.violation**2) < tolerance * size and at.tau < 100 * least
+        exact = tr.shape[1] == tr.n or np.abs(point.defects).max() < tolerance / 10
+        if done and exact and not late:  # with constraints, a defect must be too small to break one
+            return None
         if brake.damping > RIGID or at.stiffness > RIGID:
             return "no step makes progress"
         if expected < at.tau * N and alpha * reach > JAMMED:
-            at.tau = max(min(at.tau / 5, expected / N), enough / N / 10)
+            at.tau = max(min(at.tau / 5, expected / N), least)
         elif reach < JAMMED:  # push back off the bounds
             at.tau = max(at.tau, min(expected / N, 2 * at.tau))
         if at.stiffness < STIFF:

@@ -103,11 +103,11 @@ class MPC:
         return problem.task.inside(z[1, : tr.n])
 
 
-def mpc(f: Function, task: Task, *, iterations: int = 30, tolerance: float = 1e-2) -> MPC:
+def mpc(f: Function, task: Task, *, iterations: int = 30, tolerance: float = 0.2) -> MPC:
     """A controller that plans `task.steps` ahead on f at every step, by collocation.
 
-    Each solve starts from the last one, and stops when a step promises less than `tolerance` of the
-    cost. One that has not within `iterations` has failed.
+    Each solve starts from the last one, and stops after a step that gained less than `tolerance` of
+    the cost: what Newton's method leaves is far smaller. One that has not within `iterations` has failed.
     """
     limits = whole("iterations", iterations, 1), positive("tolerance", tolerance)
     with np.errstate(all="ignore"):

@@ -18,6 +18,7 @@ from ocrl.support.problem import Problem
 from ocrl.support.task import Task
 
 SHAKE = 0.3  # a restart moves the guess this share of the way to random pushes
+RESCUE = 100, 1e-3  # iterations and tolerance of the iLQR that makes the last guess
 RUNAWAY = 100  # times the cost of staying at the start
 
 
@@ -45,8 +46,16 @@ def collocation(
 
     guess: a pair (states, controls) or an earlier plan. States default to a straight line from
         the start to the goal, controls to `u_goal`; controls (N, m) may also be given alone.
+        States that end short of the goal are bent to end there.
     tolerance: stop when a step promises less than this share of the cost.
     """
+    if (
+        isinstance(guess, tuple)
+        and (x := read_guess(task, guess)[0]) is not None
+        and not task.at_goal(x)
+    ):
+        bend = np.linspace(0, task.goal - x[-1], len(x))  # near a goal lie the better minima
+        guess = x + bend, guess[1]
     return _plan(interior_point.collocation, f, task, guess, iterations, tolerance)
 
 
@@ -83,11 +92,15 @@ def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: i
     x, u = read_guess(task, guess)
     plans = [plan := attempt(problem, x, u)]
     sound = plan.converged and problem.costs.is_convex(plan.x, plan.u)
-    for x in [np.tile(task.x0, (len(u) + 1, 1)), None] if guess is None else []:
-        if sound or plan.iterations == iterations:
-            break
-        plans.append(plan := attempt(problem, x, shaken(problem, u, rng)))
-        sound = plan.converged
+    if guess is not None or sound or not iterations:
+        return plan
+    if plan.iterations < iterations:
+        plans.append(
+            plan := attempt(problem, np.tile(task.x0, (len(u) + 1, 1)), shaken(problem, u, rng))
+        )
+    if not plan.converged:  # a rollout never has defects that it cannot close
+        plan = steadied_ilqr(problem, None, shaken(problem, u, rng), *RESCUE)
+        plans.append(attempt(problem, plan.x, plan.u))
     return min(plans, key=_rank)
 
 

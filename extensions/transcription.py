@@ -59,6 +59,7 @@ class Transcription:
         self.side, self.entry = np.nonzero(np.isfinite(bounds) & self.free.ravel())
         self.bound, self.sign = bounds[self.side, self.entry], 1.0 - 2 * self.side
 
+        self.upper = np.tri(n + m + p).T
         self.weights = _state_weights(problem, u)
         if self.shape[1] > n:  # a constraint weighs as much as the change of z that would meet it
             R = np.einsum("kii->i", problem.costs.expand(x, u)[1])[n:] / AHEAD
@@ -115,10 +116,8 @@ class Transcription:
     def curvature(self, z: Array, lam: Array) -> Array:
         """The Hessian of lam' defects, a block for each row of z."""
         f, costs, n, p, nm = self.problem.f, self.problem.costs, self.n, self.p, self.n + self.m
-        H, middle = np.zeros((len(z), nm + p, nm + p)), z[:-1, :nm].copy()
-        if f.rough is not f:  # the midpoint rule
-            middle[:, :n] = (z[:-1, :n] + z[1:, :n]) / 2
-        H[:-1, :nm, :nm] = f.rough.curvature(middle, lam[:-1, :n])
+        H = np.zeros((len(z), nm + p, nm + p))
+        H[:-1, :nm, :nm] = f.curvature(z[:-1, :nm], lam[:-1, :n])
         if costs.g:
             rows = len(costs.g.steps)
             H[:rows, :nm, :nm] += costs.g.curvature(z[:rows, :nm], lam[:rows, n : n + p])
@@ -187,7 +186,7 @@ class Newton:
             self.L = band = np.zeros((rows, size * (size + n + 1)))
             blocks = band[:, : size * (size + n)].reshape(rows, size, size + n)
             H = self.H + self.trust * self.curvature if self.trust else self.H
-            np.multiply(H, np.tri(size).T, out=blocks[:, :, :size])
+            np.multiply(H, self.tr.upper, out=blocks[:, :, :size])
             np.multiply(self.F[:, :n].transpose(0, 2, 1), -self.W[:n], out=blocks[:, :, size:])
             band = band.reshape(rows * size, -1).T
             band[0] += diagonal.ravel()

@@ -26,6 +26,12 @@ from autograd.util import toposort
 
 from ocrl.support import Array, Function
 
+# Once it has freed a block this large, glibc keeps the memory that a replay frees. Otherwise it
+# returns those pages and faults them in again at every call, which takes a fifth of the time.
+np.empty(4_000_000)
+
+PART = 4000  # directions times samples
+
 Rule = tuple[Function, Sequence[Any]]  # what to call in a replay, and with which arguments
 
 
@@ -49,8 +55,10 @@ def batched(fun: Function, *example: Array) -> Function:
             values = replays[many](args)
         else:
             moved = list(map(_rows_last, args, ranks))
-            shape = _batch_shape(moved)[-depth:]
-            values = [_rows_first(value, shape) for value in replays[many](moved)]
+            shape = _batch_shape(moved)
+            values = [
+                _rows_first(a, shape[-depth:]) for a in _in_parts(replays[many], moved, shape)
+            ]
         return tuple(values) if several else values[0]
 
     return run
@@ -71,6 +79,7 @@ def with_jacobian(fun: Function, *example: Array) -> Function:
         value, jacobian = replay(directions[:, None], *args)
         return value[0], jacobian.transpose(1, 0, 2)
 
+    run.pull_back = replay  # type: ignore[attr-defined]
     return run
 
 
@@ -179,6 +188,21 @@ def _program(inputs: list[Call], outputs: list[Any], many: bool) -> Function:
         return [values[i] for i in results]
 
     return replay
+
+
+def _in_parts(replay: Function, args: list[Array], shape: tuple[int, int]) -> list[Array]:
+    """Replay a large batch part by part, so that its intermediate values stay in the cache."""
+    rows, size = shape[1], max(PART // shape[0], 1)
+    if rows < 2 * size:
+        return replay(args)
+    results: list[Array] = []
+    for start in range(0, rows, size):
+        part = np.s_[..., start : start + size]
+        values = replay([a[part] if a.shape[-1] > 1 else a for a in args])
+        results = results or [np.empty((*a.shape[:-1], rows)) for a in values]
+        for result, a in zip(results, values, strict=True):
+            result[part] = a
+    return results
 
 
 def _rows_last(a: Array, ndim: int) -> Array:

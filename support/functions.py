@@ -7,7 +7,6 @@ Otherwise it takes finite differences.
 import inspect
 import warnings
 from collections.abc import Iterable
-from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -134,7 +133,11 @@ class Checked:
                 self.schedule = Schedule(self._at_step, self.z, self.steps[0])
                 self.table = self.schedule.table(self.steps)
             self._adopt(self.schedule.replay if self.schedule else self.own)
-            values, jacobians = self._jacobians(points, *self._example[1:])
+            arguments = points, *self._example[1:]
+            if self.size == 1:  # a cost, whose second derivatives must be recordable too
+                values, jacobians = self._values(*arguments), self._hessians(*arguments)[0][:, None]
+            else:
+                values, jacobians = self._jacobians(*arguments)
             own = [[self.own(z) for z in points + side * steps] for side in (-1, 1)]
         except Exception as error:
             return str(error.__cause__ or error).rstrip(".") or repr(error)
@@ -169,17 +172,6 @@ class Checked:
                 self.use_differences(str(error))
 
     @cached_property
-    def rough(self) -> "Checked":
-        """Euler's step in place of `rk4`'s: about the same curvature, at a quarter of the cost."""
-        if self.timed or not hasattr(self.user, "euler"):
-            return self
-        rough = copy(self)
-        rough.user = self.user.euler
-        vars(rough).pop("_differences", None)
-        rough._adopt(rough._differences if self.slow else rough.own)
-        return rough
-
-    @cached_property
     def _differences(self) -> Function:
         def own(z: Array, *k: Array) -> Array:
             return self.own(z, int(k[0][0]) if k else 0)
@@ -189,7 +181,7 @@ class Checked:
     def _adopt(self, fun: Function) -> None:
         """`self.fun` is what autograd can follow. Its derivatives are recorded when first used."""
         self.fun, self._example = fun, (self.z, *self._context(self.z, 0))
-        for name in ("_values", "_jacobians", "_hessians", "_curvature"):
+        for name in ("_values", "_jacobians", "_hessians"):
             vars(self).pop(name, None)
 
     def _context(self, z: Array, k: int) -> tuple[Array, ...]:
@@ -203,17 +195,12 @@ class Checked:
         return batched(self.fun, *self._example)
 
     @cached_property
-    def _jacobians(self) -> Function:
+    def _jacobians(self) -> Any:
         return with_jacobian(self.fun, *self._example)
 
     @cached_property
     def _hessians(self) -> Function:
         return hessian(lambda *args: self.fun(*args)[0], *self._example)
-
-    @cached_property
-    def _curvature(self) -> Function:
-        z, *context = self._example
-        return hessian(lambda z, w, *more: w @ self.fun(z, *more), z, np.ones(self.size), *context)
 
     def values(self, z: Array, k: int = 0) -> Array:
         return self._values(z, *self._context(z, k))
@@ -227,9 +214,15 @@ class Checked:
         return self._finite("hessians", z, k, self._hessians(z, *self._context(z, k)))
 
     def curvature(self, z: Array, weights: Array, k: int = 0) -> Array:
-        """The Hessians of weights' fun, with a row of weights for each z; 0 where undefined."""
-        H = self._curvature(z, weights, *self._context(z, k))[1]
-        return np.nan_to_num(H, posinf=0, neginf=0)
+        """The Hessians of weights' fun, with a row of weights for each z; 0 where undefined.
+
+        They only speed a planner up, so differences of the gradient will do.
+        """
+        h = self.precision ** (1 / 4 if self.slow else 1 / 2) * self.scale
+        moved = z + np.vstack([np.diag(h), 0 * h])[:, None]
+        slopes = self._jacobians.pull_back(weights, moved, *self._context(z, k))[1]
+        H = ((slopes[:-1] - slopes[-1]) / h[:, None, None]).transpose(1, 0, 2)
+        return np.nan_to_num(H + H.transpose(0, 2, 1), posinf=0, neginf=0) / 2
 
     def _finite(
         self, kind: str, z: Array, k: int, pair: tuple[Array, Array]

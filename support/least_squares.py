@@ -16,6 +16,10 @@ from ocrl.support.batching import batched, with_jacobian
 CHUNK = 250_000  # entries of the Jacobian held at a time: bounds memory, and fits the cache
 STEPS, GAIN = 80, 2e-3  # a fit ends after so many steps, or once they gain less than this share
 SINGLE = 1e-6  # damping above this share of the largest curvature drowns rounding in float32
+STEP_WORK, FIT_WORK = (
+    2.5e10,
+    3.5e11,
+)  # multiplications: the largest models take seconds, not minutes
 ACCURATE = 1e-4  # a standardized error that needs no more training
 
 
@@ -33,22 +37,28 @@ class LeastSquares:
     def __init__(self, residual: Function, weights: Array, *example: Array) -> None:
         self.residuals = batched(residual, weights, *example)
         self._linearize = with_jacobian(residual, weights, *example)
-        self._rows = max(CHUNK // (len(weights) * len(residual(weights, *example))), 200)
+        self.outputs = len(residual(weights, *example))
+        self._rows = max(CHUNK // (len(weights) * self.outputs), 200)
         self.damping, self.largest = 1e-3, np.inf
 
     def loss(self, weights: Array, data: Sequence[Array]) -> float:
         return float(np.sum(self.residuals(weights, *data) ** 2) / len(data[0]))
 
+    def work(self, weights: Array, data: Sequence[Array]) -> float:
+        """The multiplications in J'J."""
+        return len(weights) ** 2 * len(data[0]) * self.outputs
+
     def normal_equations(self, weights: Array, data: Sequence[Array]) -> tuple[Array, Array]:
-        """J'J and J'r, as means over the samples."""
+        """J'J and J'r, as means over the samples. Of very many, J'J takes only a part."""
         H, g = np.zeros((len(weights), len(weights))), np.zeros(len(weights))
         rough = self.damping > SINGLE * self.largest  # single precision is twice as fast
+        stride = int(self.work(weights, data) // STEP_WORK) + 1
         for start in range(0, len(data[0]), self._rows):
             r, J = self._linearize(weights, *(d[start : start + self._rows] for d in data))
-            J = J.T.reshape(len(weights), -1)
-            g += J @ r.T.ravel()
-            J = J.astype(np.float32 if rough else float, copy=False)
-            H += J @ J.T
+            g += J.T.reshape(len(weights), -1) @ r.T.ravel()
+            J = J[::stride].T.astype(np.float32 if rough else float, order="C", copy=False)
+            J = J.reshape(len(weights), -1)
+            H += stride * (J @ J.T)
         self.largest = H.diagonal().max() / len(data[0])
         return H / len(data[0]), g / len(data[0])
 
@@ -112,4 +122,5 @@ def minimise(
         return (loss + enough) / count / variance(weights)
 
     trainer = LeastSquares(lambda *args: error(*args) / unit, weights, *example)
-    return trainer.train(weights, data, STEPS, decay, GAIN, enough)
+    steps = min(STEPS, int(FIT_WORK / min(trainer.work(weights, data), STEP_WORK)))
+    return trainer.train(weights, data, steps, decay, GAIN, enough)

@@ -136,8 +136,8 @@ class Costs:
 
 def _convex(C: Array) -> Array:
     """Drop negative curvature from each Hessian, so that every step leads downhill."""
-    distinct = C[:1] if np.all(C[0] == C) else C  # a quadratic cost has one Hessian
-    if np.all(2 * np.einsum("kii->ki", distinct) >= np.abs(distinct).sum(axis=2)):
+    distinct = C[:1] if (C[0] == C).all() else C  # a quadratic cost has one Hessian
+    if (2 * distinct.diagonal(0, 1, 2) >= np.abs(distinct).sum(axis=2)).all():
         return C  # diagonally dominant, as most are
     size = np.sqrt(np.abs(np.einsum("kii->ki", distinct)))
     size = np.where(size > 0, size, 1.0)
