@@ -8,7 +8,7 @@ There are n states, m controls and N steps. With z = (x, u), the blocks of (27) 
 Q = C + F' V_xx F, where F = [A B].
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,7 @@ class Plan:
     converged: bool
     reason: str  # why the planner stopped, and what is wrong with the plan
     iterations: int
-    history: Array  # the cost after each iteration
+    history: Array = field(default_factory=lambda: np.empty(0))  # the cost after each iteration
 
     def __call__(self, k: int, x: Any) -> Array:
         k, x = whole("k", k, 0), vector("x", x, self.x.shape[1])
@@ -67,7 +67,7 @@ class Plan:
 
 def load_controller(path: str | Path) -> Plan:
     """Read what `Plan.save` or a command wrote."""
-    arrays = {"goal": None, "history": np.empty(0)} | storage.load(path, "controller")
+    arrays = {"goal": None} | storage.load(path, "controller")
     with storage.reading(path, "controller"):
         plan = Plan(**arrays)
         plan(len(plan.u) - 1, plan.x[-1])  # the arrays must fit together

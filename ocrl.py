@@ -119,12 +119,12 @@ class AsPrinted:
     def plan(self, model: Model, last: Plan | None, data: list[Episode]) -> Plan:
         """Algorithm 2 starts from rest, or from the last plan if that does better on the model."""
         task, costs = self.plant.task, self.plant.costs
-        problem = Problem(model, with_walls(task, costs, share=1 / 3))  # (7)
+        problem = Problem(model, with_walls(task, costs, share=0.45))  # (7)
         guesses = [(None, np.tile(task.u_rest, (task.steps, 1)))] + (
             [(last.x, last.u)] if last else []
         )
         x, u = min(guesses, key=lambda guess: problem.costs.total(*first_rollout(problem, *guess)))
-        return algorithm_2(problem, x, u, iterations=80, tolerance=1e-4)
+        return algorithm_2(problem, x, u, iterations=80, tolerance=1e-5)
 
     def apply(self, law: Plan, model: Model, data: list[Episode]) -> Episode:
         return self.plant.follow(law)

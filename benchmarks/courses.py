@@ -73,7 +73,10 @@ def post():
 
 
 def exact_end():
-    """After Kelly 2017: swing up with the least effort, and end exactly 1 m away."""
+    """After Kelly 2017: swing up with the least effort, and end exactly 1 m away.
+
+    IPOPT finds 58.3426 from rest, and another minimum, 59.1319, from a straight line.
+    """
     end = np.array([1, np.pi, 0, 0])
     return ocrl.rk4(cart(1, 0.3, 0.5), 0.04), ocrl.Task(
         x0=[0, 0, 0, 0], dt=0.04, steps=50, u_bounds=(-20, 20),
@@ -81,7 +84,7 @@ def exact_end():
     )  # fmt: skip
 
 
-COURSES = {circle: 23.5993, table: 2371.036, post: 55.4137, exact_end: 59.1319}
+COURSES = {circle: 23.5993, table: 2371.036, post: 55.4137, exact_end: 58.3426}
 
 if __name__ == "__main__":
     print("| Problem | Cost | Reference | Converged | Iterations | CPU (s) |\n" + "|---" * 6 + "|")

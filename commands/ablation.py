@@ -8,11 +8,10 @@ from typing import Any
 
 from ocrl.commands.demos import demonstrate
 
-NOISE = 1e-3
-MAX_EPISODES = 16
-PLAIN = {"shortcut": False}  # the shortcut hides what the paper's own ingredients do
+MAX_EPISODES = 20
 VARIANTS: dict[str, dict[str, Any]] = {
     "everything on": {},
+    "no network": {"network": False},
     "no standardization (12)": {"standardize": False},
     "no heuristic (15)": {"epsilon": 0},
     "no mechanical structure (17)": {"mechanical": False},
@@ -21,15 +20,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no DARE hand-over (36)": {"hold": False},
     "Euler positions": {"euler": True},
     "white-noise start": {"white_noise": True},
+    "no linear term": {"linear": False},
+    "no samples for (5)": {"anchor": False},
+    "no short first horizon": {"short_first": False},
+    "no smoothed slopes": {"smooth": False},
     "no early ending": {"end_early": False},
-    "no fresh plans": {"afresh": False},
-    "no reserve": {"reserve": False},
-    "iLQR as the planner": {"planner": "ilqr"},
-    "no shortcut": PLAIN,
-    "no shortcut, no standardization": PLAIN | {"standardize": False},
-    "no shortcut, no heuristic": PLAIN | {"epsilon": 0},
-    "no shortcut, no structure": PLAIN | {"mechanical": False},
-    "no shortcut, no sin/cos": PLAIN | {"trig": False},
+    "no pushes after a failure": {"probe": False},
+    "with the rigid-body terms": {"shortcut": True},
 }
 
 
@@ -48,9 +45,7 @@ def compare(seeds: range, say: Callable[[str], None]) -> dict[str, list[dict[str
 
 def _run(job: tuple[str, int]) -> tuple[str, dict[str, Any]]:
     variant, seed = job
-    demo = demonstrate(
-        "cartpole", seed, noise=NOISE, max_episodes=MAX_EPISODES, **VARIANTS[variant]
-    )
+    demo = demonstrate("cartpole", seed, max_episodes=MAX_EPISODES, **VARIANTS[variant])
     return variant, demo.summary
 
 

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 1. The LQR and the Riccati equation
 #
-# Pritzkoleit, Knoll and Röbenack, equations (24)-(31) and (34). Runs in about 2 s.
+# Pritzkoleit, Knoll and Röbenack, equations (24)-(31) and (34).
 #
 # Near upright a pendulum is linear: x' = A x + B u. With the cost (x'Qx + u'Ru) / 2 a step, the
 # least cost still to come is x'Px / 2, and the best control is u = K x. Dynamic programming finds

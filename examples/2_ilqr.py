@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 2. iLQR, and why a plan needs feedback
 #
-# Pritzkoleit, Knoll and Röbenack, Algorithm 2 and equations (18) and (36). Runs in about 3 s.
+# Pritzkoleit, Knoll and Röbenack, Algorithm 2 and equations (18) and (36).
 #
 # iLQR linearizes the dynamics along a trajectory (19), solves that LQR problem as in lesson 1,
 # rolls the result out (33), and repeats. Here it swings up a pendulum whose motor is too weak to
@@ -43,11 +43,8 @@ print(f"{plan.reason} after {plan.iterations} iterations, at a cost of {plan.cos
 plant, steps, runs = pendulum(9.81 / 1.05), 140, {}
 laws = {"open loop": lambda k, x: plan.u[k] if k < task.steps else np.zeros(1), "feedback": plan}
 for name, law in laws.items():
-    x, u = [task.x0], []
-    for k in range(steps):
-        u.append(law(k, x[-1]))
-        x.append(plant(x[-1], u[-1]))
-    runs[name] = np.array(x), np.array(u)
+    episode = ocrl.simulate(plant, law, task, steps=steps)
+    x, u = runs[name] = episode.x, episode.u
     print(f"{name}: ends at {x[-1][0]:.3f} rad and {x[-1][1]:.3f} rad/s")
 
 # %% [markdown]

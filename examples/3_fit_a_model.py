@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 3. Fitting a model
 #
-# Pritzkoleit, Knoll and Röbenack, equations (8)-(14), (16) and (17). Runs in about 3 s.
+# Pritzkoleit, Knoll and Röbenack, equations (8)-(14), (16) and (17).
 #
 # A network learns the change of the state in one step, (8), by least squares on standardized data,
 # (13). The data here are 15 s of random pushes, which never lift the pendulum far. A planner will
@@ -38,8 +38,8 @@ train, test = record(300), record(100)
 
 # %%
 recipes = {
-    "plain network": Settings(shortcut=False, mechanical=False, trig=False),
-    "with section 3.3": Settings(shortcut=False),
+    "plain network": Settings(shortcut=False, linear=False, mechanical=False, trig=False),
+    "with section 3.3": Settings(shortcut=False, linear=False),
     "with rigid-body terms": Settings(),
 }
 models = {name: fit_model([train], dt, [0], r, rng) for name, r in recipes.items()}

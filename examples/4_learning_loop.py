@@ -1,11 +1,11 @@
 # %% [markdown]
 # # 4. The learning loop
 #
-# Pritzkoleit, Knoll and Röbenack, Algorithm 3 and equation (15). Runs in about 5 s.
+# Pritzkoleit, Knoll and Röbenack, Algorithm 3 and equation (15).
 #
 # Lesson 3 showed that a network is right only where it has data. So fit, plan, try the plan, and
-# fit again: a plan that fails collects data just where the model was wrong. `shortcut=False` leaves
-# out the library's rigid-body terms, so that the network has everything to learn.
+# fit again: a plan that fails collects data just where the model was wrong. `shortcut=False` and
+# `planner="ilqr"` choose the paper's own model and planner, as `python ocrl.py cartpole` does.
 
 # %%
 import autograd.numpy as np
@@ -34,7 +34,9 @@ def report(episode):
     print(f"cost {episode.cost:5.1f}, {kept}: {episode.outcome}")
 
 
-run = ocrl.mbrl(plant, task, seed=0, shortcut=False, epsilon=1e-4, on_episode=report)
+run = ocrl.mbrl(
+    plant, task, seed=0, shortcut=False, planner="ilqr", epsilon=1e-4, on_episode=report
+)
 print(f"{run.reason}, after {sum(e.seconds for e in run.episodes):.1f} s on the plant")
 
 known = ocrl.collocation(plant, task)  # for comparison only: the learner never sees the equations
@@ -58,21 +60,17 @@ def surprising(model, x, u, epsilon):
 print(checks.surprising(surprising))
 
 # %%
-fig, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
-seconds = np.cumsum([e.seconds for e in run.episodes])
-left.plot(seconds, [e.cost for e in run.episodes], color="0.8")
+ocrl.plot(run)  # each episode's cost: the paper's Fig. 2
+
+fig, ax = plt.subplots(figsize=(9, 5), layout="constrained")
 for i, e in enumerate(run.episodes):
-    left.plot(seconds[i], e.cost, "o", color=f"C{i}", label=f"{i + 1}: {e.outcome}")
-    right.plot(*e.x.T, color=f"C{i}", linewidth=0.6)
-    right.plot(*e.x[:-1][e.kept].T, ".", color=f"C{i}")
-left.axhline(known.cost, color="k", linestyle="--", label="a plan on the true model")
-left.set(xlabel="time on the plant (s)", ylabel="cost J", title="Each episode's cost")
-left.legend(title="episode")
-right.plot([], [], "k.", label="a step that was kept")
-right.plot(*task.x0, "ks", label="start")
-right.plot(*task.goal, "k*", markersize=12, label="goal")
-right.set(xlabel="angle from upright (rad)", ylabel="rate (rad/s)")
-right.set_title("The data grow towards the goal")
-right.legend()
+    ax.plot(*e.x.T, color=f"C{i}", linewidth=0.8, label=f"{i + 1}: {e.outcome}")
+    ax.plot(*e.x[:-1][e.kept].T, ".", color=f"C{i}")
+ax.plot([], [], "k.", label="a step that was kept")
+ax.plot(*task.x0, "ks", label="start")
+ax.plot(*task.goal, "k*", markersize=12, label="goal")
+ax.set(xlabel="angle from upright (rad)", ylabel="rate (rad/s)")
+ax.set_title("The data grow towards the goal")
+fig.legend(loc="outside right center")
 fig.savefig("4_learning_loop.png")
 plt.show()

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 5. The Euler-Lagrange equation and its false solutions
 #
-# Lutter and Peters, equations (7), (8), (10) and (11). Runs in about 6 s.
+# Lutter and Peters, equations (7), (8), (10) and (11).
 #
 # Choose the velocity v = pi(q) that minimises the integral of exp(-lambda t) r(q, v). Every optimal
 # path obeys (10). With the momentum p(q) = dr/dv at (q, pi(q)), it reads

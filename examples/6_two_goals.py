@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 6. Two goals under noise
 #
-# Lutter and Peters, section 1.4 and equation (10). Runs in about 6 s.
+# Lutter and Peters, section 1.4 and equation (10).
 #
 # Two goals are equally good, and noise pushes the agent about: dq = v dt + sigma dW. A plan picks
 # one goal, and its tracker drags the agent back there even when the other has become nearer. A

@@ -4,6 +4,8 @@ The right answer comes from the library. So does most of what a typical mistake 
 out R, for example, is the library's answer for R = 0. Your result is compared with each in turn.
 """
 
+import re
+import traceback
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -18,9 +20,23 @@ import ocrl
 from ocrl import dynamics
 from ocrl.deep_oc import residual as equation_10
 from ocrl.extensions.continuation import viscous_residual
+from ocrl.extensions.mpc import shift
 from ocrl.ilqr import riccati_step as equations_27_to_31
 
 RIGHT = "Right: your function agrees with the library."
+ERRORS = {  # what Python's and NumPy's messages usually mean here
+    "matmul|not aligned": "The sizes in a product of matrices do not fit: is a transpose missing?",
+    "broadcast": "Two arrays differ in shape: * and / act entry by entry, so use @ and solve.",
+    "IndexError": "An index is past the end: a plan has N controls and gains, and N + 1 states.",
+    "inhomogeneous|concatenat|scalar index": "Join vectors with np.concatenate([a, b]).",
+    "scalar": "A vector stands where one number is needed; for a vector's slope, use jacobian.",
+    "ArrayBox|sequence": "Autograd cannot follow this: use autograd.numpy, and do not assign.",
+    "truth value": "`if`, `min` and `max` take one number: use np.clip or np.where on arrays.",
+    "NameError": "A name is not defined: is an import missing?",
+    "AttributeError": "That attribute does not exist: the lesson lists the ones that you need.",
+    "argument": "A function got too many arguments, or too few.",
+    "square": "Only a square matrix has an inverse, and here that is Q_uu.",
+}
 
 
 def _judge(
@@ -36,18 +52,26 @@ def _judge(
         return "Not done yet: replace `raise NotImplementedError` with your code."
     except Exception as error:
         shapes = ", ".join(str(a.shape) for a in args if isinstance(a, np.ndarray))
-        return f"It raised {type(error).__name__}: {error}. The arrays it got had shapes {shapes}."
+        said = f"{type(error).__name__}: {error}"
+        cause = next((cause for sign, cause in ERRORS.items() if re.search(sign, said)), hint)
+        line = traceback.extract_tb(error.__traceback__)[1:2]
+        where = f" in `{line[0].line}`" if line and line[0].line else ""
+        return f"It raised {type(error).__name__}{where}. {cause} Its arrays had shapes {shapes}."
     if result is None:
         return "Not done yet: it returns nothing. Is the `return` missing?"
     got = result if len(right) > 1 else [result]
     if not isinstance(got, tuple | list) or len(got) != len(right):
         return f"Wrong shape: return {len(right)} values, {' and '.join(right)}."
+    if len(got) == 2 and not any(map(_malformed, right, got[::-1], map(np.shape, right.values()))):
+        return f"Wrong order: return {' first, then '.join(right)}."
     for value, (name, wanted) in zip(got, right.items(), strict=True):
         if fault := _malformed(name, value, wanted.shape):
             return fault
 
     def same(a, b) -> bool:
-        return np.allclose(np.array(a, float), np.array(b, float), rtol=rtol, atol=rtol)
+        return b is None or np.allclose(
+            np.array(a, float), np.array(b, float), rtol=rtol, atol=rtol
+        )
 
     wrong = [name for name, value in zip(right, got, strict=True) if not same(value, right[name])]
     if not wrong:
@@ -58,6 +82,9 @@ def _judge(
     for name, value in zip(right, got, strict=True):
         if name in wrong and same(value, -1.0 * right[name]):
             return f"Wrong sign: your {name} is the negative of the right one."
+        ratio = np.vdot(value, right[name]) / np.vdot(*[1.0 * right[name]] * 2)
+        if name in wrong and ratio and same(value, ratio * right[name]):
+            return f"A wrong factor: your {name} is {ratio:.4g} times the right one."
     return f"Wrong values in {' and '.join(wrong)}, and by none of the usual mistakes. {hint}"
 
 
@@ -68,6 +95,8 @@ def _malformed(name: str, value, shape: tuple) -> str | None:
         return f"Wrong shape: {name} must be one array of numbers, not {value!r}."
     if array.shape != shape:
         transposed = " Is it transposed?" if array.shape == shape[::-1] else ""
+        if array.ndim > len(shape):
+            transposed = " Did * take the place of @, or np.array that of np.concatenate?"
         return f"Wrong shape: {name} has shape {array.shape}, but needs {shape}.{transposed}"
     return None if np.isfinite(array).all() else f"Not finite: {name} is {array}."
 
@@ -107,7 +136,13 @@ def riccati_step(yours: Callable) -> str:
         "A transpose: Q_xx has A' P A, not A P A'.": (K, V - untouched + library(A.T, 0 * B)[1]),
         "A missing term: Q_uu of (27c) includes R.": library(R=0 * R),
         "A missing term: Q_xx of (27a) includes Q.": library(Q=0 * Q),
-        "A missing term: your P is Q_xx alone; (31a) adds the terms with K.": (K, untouched),
+        "A missing term: your P is Q_xx alone; (31a) has both K' Q_ux and Q_ux' K.": (K, untouched),
+        "A missing term: Q_uu of (27c) includes B' P B.": (-np.linalg.solve(R, B.T @ P @ A), None),
+        "A missing factor: Q_ux is B' P A, not B' P.": (K @ np.linalg.inv(A), None),
+        "A missing term: P includes K' R K, the cost of the control.": (K, V - K.T @ R @ K),
+        "A missing term: (31a) includes K' Q_uu K.": (K, 2 * V - untouched),
+        "Wrong product: A' P A needs @, not *.": (K, V - untouched + Q + A.T * P * A),
+        "Not updated: P must be this step's, from (31a).": (K, P),
     }
     hint = "Use @ for products of matrices, and np.linalg.solve for Q_uu^-1."
     return _judge(yours, (A, B, Q, R, P), {"K": K, "P": V}, mistakes, hint)
@@ -119,6 +154,7 @@ def control(yours: Callable) -> str:
     B = rng.normal(size=(3, 2))
     plan = ocrl.ilqr(lambda x, u: 0.9 * x + B @ u, _task(3, u_bounds=(-5, 5)))
     plan = replace(plan, goal=np.array([0.3, -0.2, 0.1]), u_goal=np.array([0.2, -0.4]))
+    plan = replace(plan, K_hold=0.8 * plan.K_hold)
     later = {name: np.roll(getattr(plan, name), -1, axis=0) for name in ("x", "u", "K")}
     changes = {
         "Wrong sign: the feedback of (18) is +K (x - x*).": {"K": -plan.K},
@@ -130,6 +166,10 @@ def control(yours: Callable) -> str:
         "Wrong sign: the feedback of (36) is +K_hold (x - goal).": {"K_hold": -plan.K_hold},
         "A missing term: (36) adds u_goal.": {"u_goal": 0 * plan.u_goal},
         "A missing term: K_hold acts on x - goal, not on x.": {"goal": 0 * plan.goal},
+        "Wrong gain: (36) uses K_hold, not the plan's last.": {"K_hold": plan.K[-1]},
+        "Wrong reference: (36) holds plan.goal, not the last state.": {"goal": plan.x[-1]},
+        "Wrong control: (36) adds u_goal, not the last control.": {"u_goal": plan.u[-1]},
+        "Wrong reference: (18) follows plan.x[k], not the goal.": {"x": 0 * plan.x + plan.goal},
         "A missing step: clip u to plan.u_bounds.": {"u_bounds": plan.u_bounds * np.inf},
     }
     near, far, N = rng.normal(size=3), 100 * rng.normal(size=3), len(plan.u)
@@ -196,12 +236,19 @@ def surprising(yours: Callable) -> str:
     def library(model=model, epsilon=epsilon):
         return dynamics.surprising(model, x, u, epsilon)
 
+    predicted, spread = np.array(list(map(model, x, u))), model.outputs.spread
+    errors = (x[1:] - predicted) / np.tile(spread, 2)
+    still = np.sum(((x[:-1] - predicted)[:, 2:] / spread) ** 2, axis=1)
+    whole, largest = np.sum(errors**2, axis=1), np.max(errors[:, 2:] ** 2, axis=1)
     raw, doubled, squared = _Drift(dynamics.Scale(0, np.ones(2))), 2 * epsilon, epsilon**2
     mistakes = {
         "Wrong way round: keep the steps that the model gets wrong.": ~library(),
         "A missing step: divide the error by model.outputs.spread.": library(raw),
         "A missing square: (15) has the squared norm.": library(epsilon=squared),
         "An extra factor: sum the squares; you take their mean.": library(epsilon=doubled),
+        "Off by one: compare the prediction from x[k] with x[k + 1].": still > epsilon,
+        "A missing step: count the velocities alone, not the positions.": whole > epsilon,
+        "A missing step: sum the squares; you compare each on its own.": largest > epsilon,
     }
     hint = "Return True or False for each step k, from x[k + 1] - model(x[k], u[k])."
     return _judge(yours, (model, x, u, epsilon), {"the result": library()}, mistakes, hint)
@@ -225,6 +272,7 @@ def residual(yours: Callable) -> str:
         return equation_10(cost, policy, q, discount)
 
     dp_dt = grad(cost)(q, v) - library(discount=0.0)
+    total = grad(lambda q: cost(q, _field(q)))(q)
     transposed = grad(lambda q: grad(cost, 1)(q, _field(q)) @ v)(q)
     mistakes = {
         "A missing term: the discount adds lambda p.": library(discount=0.0),
@@ -234,6 +282,8 @@ def residual(yours: Callable) -> str:
         "A missing term: dr/dq.": library() - grad(cost)(q, v),
         "A missing term: p also changes with q through the policy.": library(lambda q: v),
         "A transpose: dp/dt is jacobian(p)(q) @ v.": library() + dp_dt - transposed,
+        "An extra term: dr/dq is partial, at a fixed v.": library() + total - grad(cost)(q, v),
+        "A missing factor: the discount multiplies p, not v.": library(discount=0.0) + discount * v,
     }
     hint = "dr/dq is a partial derivative, at a fixed v; dp/dq also goes through the policy."
     return _judge(yours, (cost, _field, q, discount), {"residual": library()}, mistakes, hint)
@@ -258,3 +308,23 @@ def noise_term(yours: Callable) -> str:
     }
     hint = "A second difference is divided by h^2; h = 1e-3 is accurate enough."
     return _judge(yours, (_field, q, sigma), {"term": library(nu, nu)}, mistakes, hint, 1e-3)
+
+
+def shifted(yours: Callable) -> str:
+    """Lesson 7, against `extensions.mpc.shift`."""
+    rng = np.random.default_rng(0)
+    x, u, measured = rng.normal(size=(6, 3)), rng.normal(size=(5, 2)), rng.normal(size=3)
+
+    def library(move=shift):
+        return np.vstack([measured, move(x)[1:]]), move(u)
+
+    mistakes = {
+        "A missing step: the guess starts at the measured state.": (shift(x), shift(u)),
+        "A missing step: shift the controls too.": (library()[0], u),
+        "A missing step: shift the states too.": (library(lambda a: a)[0], None),
+        "Wrong end: np.roll brings the first row back.": (None, np.roll(u, -1, axis=0)),
+        "Wrong end: repeat the last row, not zeros.": (None, np.vstack([u[1:], 0 * u[0]])),
+        "Wrong way: drop the first row, not the last.": (None, shift(u[::-1])[::-1]),
+    }
+    hint = "Row k of the guess is row k + 1 of the plan."
+    return _judge(yours, (x, u, measured), dict(zip("xu", library(), strict=True)), mistakes, hint)

@@ -1,4 +1,4 @@
-"""Plan, then learn, on a system of your own: two tanks in a row, each with a pump. About 1 s."""
+"""Plan, then learn, on a system of your own: two tanks in a row, each with a pump."""
 
 import autograd.numpy as np
 

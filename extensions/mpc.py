@@ -79,15 +79,15 @@ class MPC:
     def _shifted(self, last: Iterate, steps: int, x: Array) -> Iterate:
         """The last solution, moved on by so many steps, with its end held."""
         tr, N = self.tr, self.problem.task.steps
-        later = np.minimum(np.arange(N + 1) + steps, N - 1)
-        z, lam = last.point.z[later], last.lam[later]
-        z[:, : tr.n] = last.point.z[np.minimum(np.arange(N + 1) + steps, N), : tr.n]
-        z[-1, tr.n + tr.m :], lam[-1] = last.point.z[-1, tr.n + tr.m :], last.lam[-1]
+        y = np.zeros((N + 1, 2, tr.shape[2]))
+        where = tr.entry // tr.shape[2], tr.side, tr.entry % tr.shape[2]
+        y[where] = last.y
+        z, lam = last.point.z.copy(), last.lam.copy()
+        for rows in (z[:, : tr.n], z[:N, tr.n :], lam[:N], y[:N]):  # the last row has no control
+            rows[:] = shift(rows, steps)
         z[0, : tr.n] += wrap(x - z[0, : tr.n], self.problem.task.angles)
         point = tr.evaluate(z)
-        y = np.zeros((2, *z.shape))
-        y.reshape(2, -1)[tr.side, tr.entry] = last.y
-        y = y[:, later].reshape(2, -1)[tr.side, tr.entry]
+        y = y[where]
         return Iterate(point, lam, np.where(y > 0, y, last.tau / point.room), last.tau, STIFF)
 
     def _safe(self, at: Iterate) -> bool:
@@ -101,6 +101,11 @@ class MPC:
         if problem.costs.g and np.any(problem.costs.constraints(z)[binding] > KEPT):
             return False
         return problem.task.inside(z[1, : tr.n])
+
+
+def shift(rows: Array, steps: int = 1) -> Array:
+    """Drop the first rows, and repeat the last in their place."""
+    return rows[np.minimum(np.arange(steps, steps + len(rows)), len(rows) - 1)]
 
 
 def mpc(f: Function, task: Task, *, iterations: int = 30, tolerance: float = 0.2) -> MPC:

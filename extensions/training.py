@@ -96,6 +96,8 @@ def _fit_network(model: Model, data: Samples, settings: Settings, rng: Generator
             return dynamics.fit(replace(model, weights=weights), data, settings.decay)
         error = _error(model, model.step, data, settings.robust)
         return replace(model, weights=minimise(error, weights, data, lambda w: 1 / settings.decay))
+    if not settings.network:
+        return replace(model, weights=np.append(model.weights, 0 * weights))
     left = np.maximum(np.sqrt(np.mean(_errors_of_estimate(model, data) ** 2, axis=0)), ACCURATE)
     left = left if settings.standardize else np.ones(len(left))
     model = replace(model, remainder=model.outputs.spread * left[-model.sizes[-1] :])

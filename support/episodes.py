@@ -17,6 +17,7 @@ WORTHWHILE = 0.01  # the share of the cost that another episode must promise to 
 LOST = 10  # times the tolerance: too far from the goal for (36) to bring the plant there
 LEAST_HOLD = 100  # steps; a slow instability needs time to show
 FIRST = 0.3  # of the horizon: the random steps before a first model
+FAILURE = 1 / 4  # of an episode without a gain: a failure shows the model what it got wrong
 STUCK = 3  # episodes in a row that fail, and teach nothing
 
 
@@ -239,7 +240,8 @@ def confirming(plant: Plant, apply: Function, limit: int, patience: int) -> Func
             first = next(
                 i for i, e in enumerate(since) if e.success and e.cost <= best.cost + margin
             )
-            done = new.cost > best.cost - margin or len(since) - first >= patience
+            idle = sum(1 if e.success else FAILURE for e in since[first:])
+            done = new.cost > best.cost - margin or idle >= patience
             return plant.hold(best.plan) if done or last_chance else apply(new, model, data)
         # If the cost is content to end short of the goal, (36) may still do the rest.
         done = abs(new.cost - best.cost) < margin and not plant.task.at_goal(new.x)

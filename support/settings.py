@@ -26,6 +26,7 @@ class Settings:
     shortcut: bool = True  # rigid-body terms as a first estimate
     linear: bool = True  # without those, a linear one
     anchor: bool = True  # and samples that say what (5) does, until the goal has been visited
+    network: bool = True  # off, to show how little the first estimate does alone
     members: int = 1  # models in the ensemble
     horizon: int = 1  # steps that the loss predicts
     robust: bool = False  # let large errors count linearly, for machines that were bumped
@@ -50,6 +51,8 @@ class Settings:
             object.__setattr__(self, name, whole(name, getattr(self, name), 1))
         if self.units > MAX_UNITS:
             raise ValueError(f"units = {self.units} is past the limit of {MAX_UNITS} in a layer")
+        if not (self.network or self.shortcut or self.linear):
+            raise ValueError("network=False leaves no model: set shortcut or linear")
         positive("decay", self.decay)
         not_negative("epsilon", self.epsilon, 1)
         if not_negative("distrust", self.distrust, 1) and self.members < 2:
@@ -71,6 +74,7 @@ PAPER: dict[str, Any] = {  # every addition off
     "shortcut": False,
     "linear": False,
     "anchor": False,
+    "network": True,
     "members": 1,
     "horizon": 1,
     "robust": False,

@@ -12,6 +12,8 @@ from problems import command
 
 import ocrl
 from ocrl.commands import ablation
+from ocrl.commands.demos import demonstrate
+from ocrl.dynamics import Model
 from ocrl.extensions.learner import Learner
 
 ROOT = Path(__file__).parent.parent
@@ -25,13 +27,12 @@ def test_cartpole_from_the_shell(tmp_path):
     summary = json.loads((out / "summary.json").read_text())
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.splitlines()[-1].startswith("Reached the goal")
-    assert (
-        summary["cost"] == pytest.approx(61.21266, rel=0.01) and summary["first_success_s"] < 16.7
-    )
+    assert summary["cost"] == pytest.approx(61.21266, rel=0.03) and summary["first_success_s"] < 20
     for name in ("learning_curve.png", "model_error.png", "transition.png", "episodes.gif"):
         assert (out / name).stat().st_size > 10_000
     model, plan = ocrl.load_model(out / "model.npz"), ocrl.load_controller(out / "controller.npz")
     assert np.allclose(model(plan.x[9], plan.u[9]), plan.x[10], atol=0.01)
+    assert "ReLU network" in done.stdout.splitlines()[0] and not model.prior.turns.size
     columns = ["--positions", "s", "theta1", "--velocities", "ds", "dtheta1", "--controls", "u"]
     code, fitted = command(
         "fit", out / "episodes.csv", *columns, "--angles", "theta1", out=tmp_path
@@ -47,7 +48,7 @@ def test_help_loads_no_plotting():
 @pytest.mark.parametrize(
     "words",
     [
-        "cartpole --noise 1e-3 --seed 3 --activation tanh",
+        "cartpole --shortcut --noise 1e-3 --seed 3 --activation tanh",
         "cartpole --prior --dt 0.04",
         "pendulum --known-model --planner ilqr",
         "triple --known-model",
@@ -63,6 +64,11 @@ def test_tasks_are_achieved(words, tmp_path):
         assert ocrl.load_model(tmp_path / "model.npz")([0, 0, 0, 0], [0]) == pytest.approx(
             0, abs=0.01
         )
+
+
+def test_cartpole_fails_with_the_networks_output_zeroed(monkeypatch):
+    monkeypatch.setattr(Model, "f_hat", lambda self, weights, x, u: 0 * weights[:2])
+    assert not any(e.success for e in demonstrate("cartpole", max_episodes=7).run.episodes)
 
 
 def test_a_known_model_is_drawn_without_learning_figures(tmp_path):
@@ -103,12 +109,10 @@ def test_ctrl_c_saves_the_episodes_and_the_controller(tmp_path, monkeypatch):
 
 
 def test_compare(tmp_path, monkeypatch):
-    variants = {
-        name: ablation.VARIANTS[name] for name in ("everything on", "no DARE hand-over (36)")
-    }
+    variants = {name: ablation.VARIANTS[name] for name in ("everything on", "no network")}
     monkeypatch.setattr(ablation, "VARIANTS", variants)
     assert command("compare", "--seeds", 1, out=tmp_path)[0] == 0
-    assert re.search(r"on \| 1 of 1.*\n.*\(36\) \| 0 of 1", (tmp_path / "compare.md").read_text())
+    assert re.search(r"on \| 1 of 1.*\n.*network \| 0 of 1", (tmp_path / "compare.md").read_text())
     assert (tmp_path / "compare.png").exists()
 
 

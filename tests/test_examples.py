@@ -72,6 +72,12 @@ def shows_two_goals(g):
     assert np.mean(q_tracked[-1, :, 0] < 0) < 0.1 and 0.3 < np.mean(q_learned[-1, :, 0] < 0) < 0.7
 
 
+def shows_plan_or_mpc(g):
+    tracked, replanned = g["runs"].values()
+    assert g["plan"].converged and "constraint 0 fails" in tracked.outcome
+    assert replanned.success and not g["mpc"].failures
+
+
 def shows_own_system(g):
     plan, run = g["plan"], g["run"]
     assert plan.converged and plan.u.shape[1] == 2 and run.success
@@ -117,7 +123,7 @@ def test_without_gymnasium_the_example_says_how_to_install_it(monkeypatch):
 
 def test_the_instructors_page_names_each_lesson_and_a_solution():
     rows = (EXAMPLES.parent / "docs" / "teaching.md").read_text(encoding="utf-8").splitlines()
-    assert len(LESSONS) == 6
+    assert len(LESSONS) == 7
     assert all(any(f"{lesson}.py" in row for row in rows) for lesson in LESSONS)
     assert sum(bool(re.search(r"\| `\w+\.[\w.]+`[^|]*\|$", row)) for row in rows) == len(LESSONS)
 
@@ -162,8 +168,18 @@ def noise_term(momentum, q, sigma, factor=-0.5, power=2, coordinates=None):
     return factor * sigma**power * sum(second[:, i, i] for i in range(coordinates or len(q)))
 
 
-ANSWERS = [riccati_step, control, difference, surprising, residual, noise_term]
+def shifted(x, u, measured, first=True, roll=False, swap=False):
+    x, u = (np.roll(a, -1, axis=0) if roll else np.vstack([a[1:], a[-1]]) for a in (x, u))
+    x[0] = measured if first else x[0]
+    return (u, x) if swap else (x, u)
+
+
+ANSWERS = [riccati_step, control, difference, surprising, residual, noise_term, shifted]
 MISTAKES = [
+    (shifted, {"first": False}, "measured state"),
+    (shifted, {"roll": True}, "np.roll"),
+    (shifted, {"swap": True}, "Wrong order"),
+    (noise_term, {"factor": -5}, "10 times the right one"),
     (riccati_step, {"sign": 1}, "Wrong sign: K lacks the minus"),
     (riccati_step, {"gain": -1}, "yours raises P"),
     (riccati_step, {"r": 0}, "includes R"),
@@ -178,7 +194,7 @@ MISTAKES = [
     (control, {"ahead": 1}, "Off by one"),
     (control, {"hold": 0}, "adds u_goal"),
     (control, {"clip": False}, "clip u"),
-    (control, {"late": 1}, "at k = N"),
+    (control, {"late": 1}, "An index is past the end"),
     (difference, {"share": 0}, "Euler's rule"),
     (difference, {"share": 1}, "the new velocity"),
     (difference, {"state": 1}, "not the next state"),
@@ -229,3 +245,18 @@ def test_a_check_explains_a_function_without_a_usable_result(answer, checks):
     assert check(lambda *args: 1 / 0).startswith("It raised ZeroDivisionError")
     assert check(lambda *args: 0).startswith("Wrong shape")
     assert check(lambda *args: [[1], "two"]).startswith("Wrong shape")
+
+
+@pytest.mark.parametrize(
+    ("name", "attempt", "diagnosis"),
+    [
+        ("riccati_step", lambda A, B, Q, R, P: B @ P @ A, "is a transpose missing"),
+        ("riccati_step", lambda A, B, Q, R, P: B.T @ P @ A / R, "use @ and solve"),
+        ("control", lambda plan, k, x: plan.K[k] * x, "take the place of @"),
+        ("control", lambda plan, k, x: max(plan.u[k], 0), "np.clip"),
+        ("difference", lambda x, dv, dt: np.concatenate(dv, dv), "np.concatenate([a, b])"),
+        ("residual", lambda cost, policy, q, discount: grad(policy)(q), "use jacobian"),
+    ],
+)
+def test_a_check_puts_an_error_into_words(name, attempt, diagnosis, checks):
+    assert diagnosis in getattr(checks, name)(attempt)

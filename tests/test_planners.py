@@ -100,15 +100,17 @@ def test_a_saturated_control_gets_no_gain():
     assert saturated.sum() > 10 and plan.K[~saturated].all()
 
 
-def test_triple_reaches_a_known_minimum_or_a_lower_one():
-    plan = ocrl.collocation(*machines.builtin("triple"))
-    assert plan.converged and plan.cost < 44.451
-
-
 def test_collocation_from_rest():
+    f, task = machines.builtin("triple")
+    plan = ocrl.collocation(f, task, (np.tile(task.x0, (351, 1)), np.zeros(350)))
+    assert plan.converged and plan.cost < 43.215
+
+
+def test_a_short_horizon_first_spares_most_iterations():
     f, task = machines.builtin("cartpole")
-    plan = ocrl.collocation(f, task, (np.tile(task.x0, (251, 1)), np.zeros(250)))
-    assert plan.cost == pytest.approx(61.21266, rel=1e-5)
+    plan = ocrl.ilqr(f, task)
+    assert plan.iterations < 25 and np.all(np.diff(plan.history) <= 0)
+    assert plan.history[-1] == pytest.approx(61.21266)
 
 
 def test_state_bounds_are_kept_by_collocation_and_reported_by_ilqr():

@@ -1,0 +1,76 @@
+# %% [markdown]
+# # 7. One plan with gains, or a new plan at every step?
+#
+# Pritzkoleit, Knoll and Röbenack, section 2.3 and equation (18).
+#
+# A drone flies past a post, as closely as a constraint allows. The plan's gains (18) correct a
+# disturbance, but they know only the cost: nothing in them says that there is a post. Model
+# predictive control (MPC) solves the constrained problem again from every measured state.
+
+# %%
+from dataclasses import replace
+
+import autograd.numpy as np
+import checks
+import matplotlib.pyplot as plt
+
+import ocrl
+
+dt, goal, post, radius = 0.05, np.array([4.0, 0, 0, 0]), np.array([2.0, -0.1]), 0.7
+f = ocrl.rk4(lambda x, u: np.concatenate([x[2:], u]), dt)  # x = (position, velocity) in a plane
+task = ocrl.Task(
+    x0=[0, 0, 0, 0],
+    goal=goal,
+    dt=dt,
+    steps=100,
+    u_bounds=([-6, -6], [6, 6]),
+    cost=lambda x, u: dt * (np.sum((x - goal) ** 2) + 0.5 * u @ u),
+    final_cost=lambda x: 10 * np.sum((x - goal) ** 2),
+    constraints=lambda x, u: radius**2 - np.sum((x[:2] - post) ** 2),  # at most 0
+)
+plan = ocrl.collocation(f, task)
+print(f"{plan.reason} after {plan.iterations} iterations, at a cost of {plan.cost:.2f}")
+
+# %% [markdown]
+# Neither controller is told of a gust that blows towards the post, from 0.5 s to 0.9 s.
+
+
+# %%
+def plant(x, u, k):
+    gust = -2.0 if 10 <= k < 18 else 0.0
+    return f(x, u + np.array([0, gust]))
+
+
+mpc = ocrl.mpc(f, replace(task, steps=40))  # it looks 2 s ahead
+runs = {"plan with gains": ocrl.simulate(plant, plan, task), "MPC": ocrl.simulate(plant, mpc, task)}
+for name, episode in runs.items():
+    print(f"{name}: cost {episode.cost:.2f}, {episode.outcome}")
+print(f"{mpc.failures} of MPC's solves failed")
+
+# %% [markdown]
+# ## Exercise
+#
+# MPC is fast because each solve starts from the last one. Write that first guess: drop the step
+# that has been taken, keep the horizon's length by repeating the last row, and put the measured
+# state first.
+
+
+# %%
+def shifted(x, u, measured):
+    """From the last plan's x (N + 1, n) and u (N, m), the next guess x, u of the same shapes."""
+    raise NotImplementedError
+
+
+print(checks.shifted(shifted))
+
+# %%
+fig, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
+ax.add_patch(plt.Circle(post, radius, color="0.85", label="the post"))
+ax.plot(*plan.x[:, :2].T, "k--", label="the plan, without a gust")
+for name, episode in runs.items():
+    ax.plot(*episode.x[:, :2].T, lw=2.5, label=f"{name}: {episode.outcome}")
+ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)", title="Gains do not know of the post")
+fig.legend(loc="outside lower center", ncols=2)
+fig.savefig("7_plan_or_mpc.png")
+ocrl.plot(runs["MPC"], ["x", "y", "speed in x", "speed in y", "push in x", "push in y"])
+plt.show()

@@ -1,0 +1,200 @@
+"""What control courses set: no goal, tables, constraints, exact ends, MPC, and pictures."""
+
+from dataclasses import replace
+
+import autograd.numpy as anp
+import courses
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from problems import Linear, pendulum
+
+import ocrl
+
+both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
+A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
+MASS = Linear(A, B, np.diag([1, 1, 0.01]), 100 * np.eye(2), np.array([5.0, 0.0]))
+SLOW = {"constraints": lambda x, u: [-x[1] - 1.5, u[0] ** 2 - 9]}
+
+
+@pytest.mark.parametrize("problem", courses.COURSES)
+def test_the_course_problems(problem):
+    f, task = problem()
+    plan = ocrl.collocation(f, task)
+    assert plan.converged and plan.cost == pytest.approx(courses.COURSES[problem], rel=1e-5)
+    assert len(plan.history) == plan.iterations and plan.history[-1] == pytest.approx(plan.cost)
+    episode = ocrl.simulate(f, plan, task)
+    assert not episode.ending and np.allclose(episode.x, plan.x)
+    if task.constraints:
+        assert -1e-4 < max(map(task.constraints, plan.x, plan.u)) <= 1e-6
+    if task.final_equality:
+        assert np.abs(task.final_equality(plan.x[-1])).max() <= 1e-6
+        assert ocrl.simulate(f, plan, task, x0=[0.02, 0.02, 0, 0]).success
+
+
+@both
+def test_without_a_goal_there_is_no_control_past_the_horizon(planner, tmp_path):
+    f, task = courses.table()
+    planner(f, task).save(tmp_path / "plan.npz")
+    plan = ocrl.load_controller(tmp_path / "plan.npz")
+    assert plan.converged and plan.goal is None and plan.cost == pytest.approx(2371.036)
+    with pytest.raises(ValueError, match="100 steps and no goal"):
+        plan(100, task.x0)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda k: np.sin(0.3 * np.arange(21))[k],
+        lambda k: [0, 1][k > 9],
+        lambda k: np.interp(k, [0, 20], [0, 2]) * np.ones(1),
+    ],
+)
+def test_the_step_in_any_form_is_recorded_and_equals_a_table_of_states(target):
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=20, cost=lambda x, u, k: (x[0] - target(k)) ** 2 + 0.01 * u @ u
+    )
+    effects = np.array([[0.01 * max(k - j - 0.5, 0) for j in range(20)] for k in range(20)])
+    wanted = np.append([target(k) for k in range(20)], np.zeros(20))
+    u = np.linalg.lstsq(np.vstack([effects, 0.1 * np.eye(20)]), wanted)[0]
+    assert np.allclose(ocrl.collocation(MASS.f, task).u[:, 0], u, atol=1e-3)
+
+
+def test_a_waypoint_that_branches_on_the_step():
+    def cost(x, u, k):
+        return u @ u + 1e4 * (x[0] - 2) ** 2 if k == 10 else u @ u
+
+    with pytest.warns(UserWarning, match="other operations at step 10"):
+        plan = ocrl.ilqr(MASS.f, ocrl.Task(x0=[0, 0], dt=0.1, steps=20, cost=cost))
+    assert plan.converged and plan.x[10, 0] == pytest.approx(2, abs=0.02)
+
+
+def test_a_table_that_is_too_short():
+    f, task = courses.table()
+    with pytest.raises(ValueError, match=r"cost.*k = 119.*a row"):
+        ocrl.collocation(f, replace(task, steps=120))
+
+
+def test_a_constraint_on_the_state_binds_the_last_one_too():
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=10, cost=lambda x, u: 0.01 * u @ u,
+        final_cost=lambda x: (x[0] - 5) ** 2, constraints=lambda x, u: x[0] - 1,
+    )  # fmt: skip
+    assert ocrl.collocation(MASS.f, task).x[-1, 0] == pytest.approx(1, abs=1e-4)
+
+
+def test_what_cannot_be_kept_is_named():
+    plan = ocrl.collocation(MASS.f, MASS.task(constraints=lambda x, u: [x[0] - 9, u[0] ** 2 + 1]))
+    assert not plan.converged and "constraint 1 fails at step" in plan.reason
+    plan = ocrl.collocation(MASS.f, MASS.task(u_bounds=(-1, 1), final_equality=lambda x: x))
+    assert not plan.converged and "final_equality 0 fails at step 12" in plan.reason
+    plan = ocrl.ilqr(MASS.f, MASS.task(60, **SLOW))
+    assert (
+        not plan.converged and "constraint 1 fails" in plan.reason and "collocation" in plan.reason
+    )
+    with pytest.raises(ValueError, match="collocation"):
+        ocrl.mbrl(MASS.f, MASS.task(60, **SLOW), planner="ilqr")
+
+
+def test_a_stalled_collocation_is_rescued():
+    def f(x, u):  # Gymnasium's Pendulum-v1
+        rate = anp.clip(x[1] + 0.05 * (15 * anp.sin(x[0]) + 3 * u[0]), -8, 8)
+        return anp.array([x[0] + 0.05 * rate, rate])
+
+    task = replace(
+        pendulum(u_bounds=(-2, 2), steps=100, tolerance=None)[1],
+        cost=lambda x, u: x[0] ** 2 + 0.1 * x[1] ** 2 + 0.001 * u @ u,
+        final_cost=lambda x: 100 * x[0] ** 2 + 10 * x[1] ** 2,
+    )
+    for x0 in np.random.default_rng(0).uniform([-np.pi, -1], [np.pi, 1], (6, 2)):
+        assert ocrl.collocation(f, replace(task, x0=x0)).converged
+
+
+def test_learning_keeps_the_constraints_on_the_plant():
+    f = ocrl.rk4(lambda x, u: anp.array([x[1], u[0] - 0.5 * x[1] ** 3]), 0.1)
+    task = MASS.task(60, u_bounds=(-5, 5), **SLOW)
+    run = ocrl.mbrl(f, task)
+    episode = ocrl.simulate(f, run.controller, task)
+    assert run.success and episode.success and -1.5 <= episode.x[:, 1].min() < -1.3
+
+
+def test_learning_without_a_goal():
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=60, u_bounds=(-3, 3),
+        cost=lambda x, u, k: (x[0] - np.sin(0.1 * k)) ** 2 + 0.01 * u @ u,
+    )  # fmt: skip
+    f = ocrl.rk4(lambda x, u: anp.array([x[1], u[0] - anp.sin(x[0])]), 0.1)
+    run, best = ocrl.mbrl(f, task), ocrl.collocation(f, task).cost
+    assert run.success and ocrl.simulate(f, run.controller, task).cost < 1.03 * best
+
+
+def test_mpc_is_the_lqr_where_nothing_binds_and_can_start_again():
+    control = ocrl.mpc(MASS.f, MASS.task(40))
+    for x0 in ([5, 0], [-1, 2]):
+        episode = ocrl.simulate(MASS.f, control, MASS.task(30), x0=x0)
+        assert np.allclose(episode.u, episode.x[:-1] @ MASS.lqr().T, rtol=0.01, atol=0.02)
+
+
+def test_mpc_keeps_a_constraint_under_a_disturbance():
+    f, task = courses.post()
+    control = ocrl.mpc(f, replace(task, steps=25))
+    wind = np.array([0, 0, 0, 0, -0.01, 0])
+    episode = ocrl.simulate(lambda x, u: f(x, u) + wind, control, task, steps=90)
+    assert not episode.ending and not control.failures and episode.x[-1, 0] > 3.8
+    assert max(map(task.constraints, episode.x, episode.u)) > -0.01
+
+
+def test_mpc_follows_a_target_that_changes_past_its_first_horizon():
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=15, cost=lambda x, u, k: (x[0] - (k > 30)) ** 2 + 0.01 * u @ u,
+        final_cost=lambda x, k: (x[0] - (k > 30)) ** 2,
+    )  # fmt: skip
+    x = ocrl.simulate(MASS.f, ocrl.mpc(MASS.f, task), task, steps=60).x[:, 0]
+    assert abs(x[14]) < 1e-6 and x[30] > 0.3 and x[-1] == pytest.approx(1, abs=0.01)
+
+
+def test_mpc_swings_up_on_wrapped_angles():
+    f, task = pendulum()
+    control = ocrl.mpc(f, task)
+    episode = ocrl.simulate(f, lambda k, x: control(k, [np.angle(np.exp(1j * x[0])), x[1]]), task)
+    assert episode.success and episode.cost == pytest.approx(30.697, rel=0.01)
+
+
+def test_a_failed_solve_is_counted_and_falls_back_on_the_last_plan():
+    task = MASS.task(20, u_bounds=(-3, 3), x_bounds=([-9, -1.5], [9, 1.5]))
+    control = ocrl.mpc(MASS.f, task)
+    control(0, task.x0)
+    last, kicked = control.plan, [4.9, -4.0]
+    with pytest.warns(UserWarning, match="step 1"):
+        assert control(1, kicked) == pytest.approx(last(1, kicked))
+    control(2, last.x[2])
+    assert control.failures == 1
+
+
+def test_simulate_takes_a_policy_and_lets_errors_through():
+    episode = ocrl.simulate(MASS.f, lambda x: MASS.lqr() @ x, MASS.task(200))
+    assert episode.success and episode.cost == pytest.approx(MASS.riccati(200)[1])
+    with pytest.raises(ZeroDivisionError):
+        ocrl.simulate(MASS.f, lambda k, x: 1 / 0, MASS.task())
+
+
+def test_pictures_of_any_result(tmp_path):
+    task = MASS.task(30)
+    run = ocrl.mbrl(MASS.f, task)
+    episode = ocrl.simulate(MASS.f, run.controller, task, steps=40)
+    axes = ocrl.plot(episode, ["$\\cost", "v", "u$"]).axes
+    assert np.array_equal(axes[0].lines[0].get_ydata(), episode.x[:, 0]) and len(axes) == 3
+    axes[0].figure.savefig(tmp_path / "names_stay_text.png")
+    assert np.array_equal(
+        ocrl.plot(run.controller).axes[2].lines[0].get_ydata(), run.controller.u[:, 0]
+    )
+    assert list(ocrl.plot(run).axes[0].lines[0].get_ydata()) == [e.cost for e in run.episodes]
+    policy = ocrl.deep_oc(lambda q, v: q @ q + v @ v, -1, 1)
+    assert ocrl.plot(policy).axes[0].lines[0].get_ydata()[0] == pytest.approx(0.81, abs=0.03)
+    ocrl.animate(episode, lambda x: [[x[0], 0], [x[0], 1]]).save(
+        tmp_path / "a.gif", "pillow", dpi=20
+    )
+    assert (tmp_path / "a.gif").stat().st_size > 2000
+    with pytest.raises(ValueError, match=r"\(P, 2\)"):
+        ocrl.animate(episode, lambda x: [1, 2, 3])
+    plt.close("all")
