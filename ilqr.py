@@ -67,7 +67,7 @@ class Plan:
 
 def load_controller(path: str | Path) -> Plan:
     """Read what `Plan.save` or a command wrote."""
-    arrays = {"goal": None} | storage.load(path, "controller")
+    arrays: dict[str, Any] = {"goal": None} | storage.load(path, "controller")
     with storage.reading(path, "controller"):
         plan = Plan(**arrays)
         plan(len(plan.u) - 1, plan.x[-1])  # the arrays must fit together

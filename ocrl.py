@@ -39,17 +39,9 @@ from ocrl.ilqr import ilqr as algorithm_2
 from ocrl.support import Function
 from ocrl.support.arguments import whole
 from ocrl.support.data import find_blend, samples
-from ocrl.support.episodes import (
-    Episode,
-    Plant,
-    Run,
-    checked_plant,
-    confirming,
-    reach,
-    simulate,
-    until_converged,
-)
+from ocrl.support.episodes import Episode, Plant, checked_plant, reach, simulate
 from ocrl.support.problem import Problem, with_walls
+from ocrl.support.runs import Run, confirming, until_converged
 from ocrl.support.settings import Settings
 from ocrl.support.task import Task
 
@@ -185,7 +177,7 @@ def plot(result: Any, labels: Sequence[str] = ()) -> Any:
 
 
 def animate(episode: Any, draw: Function) -> Any:
-    """A Matplotlib animation of an episode, a plan or a run. draw(x) gives points (P, 2) to join."""
+    """Animate an episode, a plan or a run in Matplotlib. draw(x) gives points (P, 2) to join."""
     from ocrl import plots
 
     return plots.animate(episode, draw)

@@ -14,11 +14,13 @@ from ocrl.deep_oc import Policy
 from ocrl.ilqr import Plan
 from ocrl.support import Array
 from ocrl.support.batching import batched
-from ocrl.support.episodes import Episode, Run
+from ocrl.support.episodes import Episode
+from ocrl.support.runs import Run
 
 # Safe for colour blindness
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
+styled: Any = plt.rc_context(STYLE)
 FPS, MOST_FRAMES = 12.5, 300  # a longer animation plays faster than real time
 SHOWN = 5  # of a run's episodes or models
 
@@ -76,7 +78,7 @@ def some(items: Sequence[Any]) -> list[Any]:
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(len(items), SHOWN))]
 
 
-@plt.rc_context(STYLE)
+@styled
 def learning_curve(
     episodes: Sequence[Episode], optimum: float | None = None, marks: Any = ()
 ) -> Figure:
@@ -109,7 +111,7 @@ def learning_curve(
     return figure
 
 
-@plt.rc_context(STYLE)
+@styled
 def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str]) -> Figure:
     """Fig. 3: the error of the accelerations along the optimal trajectory, for some models."""
     known = {e.model: i for i, e in reversed([*enumerate(episodes)]) if e.model}
@@ -136,7 +138,7 @@ def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str
     return figure
 
 
-@plt.rc_context(STYLE)
+@styled
 def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str] = ()) -> Figure:
     """Fig. 4: states and controls against time, as planned and as they were on the plant."""
     source: Any = episode or plan
@@ -176,7 +178,7 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
     return figure
 
 
-@plt.rc_context(STYLE)
+@styled
 def policy_field(policy: Policy, labels: Sequence[str] = ()) -> Figure:
     """Each control over the first two inputs of a policy, with the others at the box's centre."""
     n, shown = len(policy.low), min(len(policy.low), 2)
@@ -209,7 +211,7 @@ class Animation(FuncAnimation):
         return self.to_jshtml()
 
 
-@plt.rc_context(STYLE)
+@styled
 def animation(scenes: dict[str, Array], dt: float, draw: Callable[[Array], Any]) -> Animation:
     """Play each scene, a caption and its states. draw(x) gives the points (P, 2) to join."""
     stride = max(1 / FPS / dt, sum(map(len, scenes.values())) / MOST_FRAMES, 1)

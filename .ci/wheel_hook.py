@@ -6,5 +6,4 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 class Hook(BuildHookInterface):
     def initialize(self, version, build_data):
         if version == "standard":
-            build_data["force_include"]["ocrl.py"] = "ocrl/__init__.py"
-            build_data["force_include"][".ci/py.typed"] = "ocrl/py.typed"
+            build_data["force_include"] |= {"ocrl.py": "__init__.py", ".ci/py.typed": "py.typed"}

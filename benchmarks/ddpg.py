@@ -15,7 +15,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 
 from ocrl.commands import machines
 from ocrl.support.batching import batched
-from ocrl.support.task import generic_point, wrap
+from ocrl.support.problem import generic_point
+from ocrl.support.task import wrap
 
 f, task = machines.builtin("cartpole")
 plant = batched(f, *generic_point(task))

@@ -17,11 +17,15 @@ OCRL = Path(__file__).parent.parent / "ocrl.py"
 ROWS = {
     "cartpole": 20,
     "cartpole --noise 1e-3": 20,
+    "cartpole --paper": 10,
+    "cartpole --shortcut": 20,
+    "cartpole --shortcut --noise 1e-3": 20,
     "cartpole --prior": 10,
-    "cartpole --paper": 5,
     "pendulum": 10,
+    "pendulum --shortcut": 10,
     "sidestep": 10,
-    "sidestep --dt 0.002": 3,
+    "sidestep --shortcut": 10,
+    "sidestep --shortcut --dt 0.002": 3,
     "double": 10,
     "triple": 10,
     "triple --no-prior": 5,
@@ -50,6 +54,11 @@ def spread(values, form):
     return f"{median(values):{form}} ({max(values):{form}})".replace("inf", "never")
 
 
+def planned_until_success(summary):
+    planned = [episode["success"] for episode in summary["episodes"] if episode["planned"]]
+    return planned.index(True) + 1 if any(planned) else None
+
+
 def row(command, seeds):
     runs = [run([*command.split(), "--seed", str(seed), "--no-plots"]) for seed in seeds]
     failed = [r["seed"] for r in runs if not r["success"]]
@@ -57,6 +66,7 @@ def row(command, seeds):
         f"`{command}`",
         f"{len(runs) - len(failed)} of {len(runs)}" + (f"; not {failed}" if failed else ""),
         spread([r["first_success_s"] for r in runs], ".1f"),
+        spread([planned_until_success(r) for r in runs], "g"),
         spread([r["within_3_percent_s"] for r in runs], ".1f"),
         spread([r["interaction_s"] for r in runs], ".1f"),
         spread([r["cost"] and 100 * (r["cost"] / r["true_model_cost"] - 1) for r in runs], ".2f"),
@@ -68,8 +78,9 @@ def row(command, seeds):
 
 if __name__ == "__main__":
     print(
-        "| Command | Reached and held | First success (s) | Within 3% (s) | All interaction (s)"
-        " | Cost over optimum (%) | CPU (s) | MB |\n" + "|---" * 8 + "|"
+        "| Command | Reached and held | First success (s) | In planned episode | Within 3% (s)"
+        " | All interaction (s)"
+        " | Cost over optimum (%) | CPU (s) | MB |\n" + "|---" * 9 + "|"
     )
     if len(sys.argv) > 1:
         count, first = int(sys.argv[2]), int(sys.argv[3])

@@ -1,24 +1,26 @@
 """Both planners against CasADi and Crocoddyl, in one process and from the same guesses.
 
-python benchmarks/planners.py [speed] [minima] [scaling]
+python benchmarks/planners.py [speed] [minima] [starts] [scaling]
 
 Times are CPU seconds, the best of up to three runs.
 """
 
+import contextlib
 import sys
+import tempfile
 import time
 import tracemalloc
 from dataclasses import replace
-from unittest import mock
 
+import autograd.numpy as anp
 import numpy as np
 
 import ocrl
-from ocrl import dynamics
 from ocrl.commands import machines
 from ocrl.extensions import collocation
-from ocrl.ilqr import read_guess
-from ocrl.support.task import Problem
+from ocrl.extensions.poles import cart_with_poles
+from ocrl.extensions.transcription import Transcription
+from ocrl.support.problem import Problem
 
 NAMES = ["cartpole", "pendulum", "sidestep", "double", "triple"]
 
@@ -33,7 +35,7 @@ def timed(function, *args, **options):
 
 
 def guess(task, kind, rng=None):
-    x, u = np.linspace(task.x0, task.goal, task.steps + 1), read_guess(task, None)[1]
+    x, u = np.linspace(task.x0, task.goal, task.steps + 1), np.zeros((task.steps, 1))
     if kind == "random":
         return x + rng.normal(size=x.shape), rng.uniform(*task.u_bounds, u.shape)
     return (x if kind == "line" else np.tile(task.x0, (len(x), 1))), u
@@ -47,30 +49,30 @@ def speed():
     cost, theirs = min((crocoddyl_plan(task) for _ in range(3)), key=lambda result: result[1])
     print(f"iLQR {plan.cost:.5f} in {ours:.2f} s; Crocoddyl {cost:.5f} in {theirs:.2f} s\n")
     print(
-        "| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio"
-        " | Solve (s) | CasADi's | Ratio |"
+        "| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Its solve | With `jit` |"
     )
-    print("|---" * 10 + "|")
+    print("|---" * 9 + "|")
+    ratios = []
     for kind in ("line", "rest"):
         for name in NAMES:
             f, task = machines.builtin(name)
             first = guess(task, kind)
             plan, whole = timed(ocrl.collocation, f, task, first)
-            problem = Problem(f, task)
-            with np.errstate(all="ignore"):
-                collocation._iterate(problem, *first, 10, 1e-7)  # records the second derivatives
-                _, solve = timed(collocation._iterate, problem, *first, 300, 1e-7)
-            runs = [casadi_plan(name, task, first, solver) for solver in ("ipopt", "fatrop")]
-            if sum(runs[0][1:]) < 1:
-                runs += [casadi_plan(name, task, first, s) for s in ("ipopt", "fatrop") * 2]
+            solvers = ["ipopt", "fatrop"]
+            runs = [casadi_plan(name, task, first, solver) for solver in solvers]
+            faster = solvers[np.argmin([sum(r[1:]) for r in runs])]
+            runs += [casadi_plan(name, task, first, faster) for _ in range(2)]
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                compiled = casadi_plan(name, task, first, faster, jit=True)[2]
             cost, total = min(r[0] for r in runs), min(r[1] + r[2] for r in runs)
-            least = min(r[2] for r in runs)
+            ratios += [total / whole] if name != "pendulum" else []
             print(
                 f"| `{name}` | {kind} | {plan.cost:.4f}{'' if plan.converged else ' (failed)'}"
                 f" | {cost:.4f} | {whole:.3f} | {total:.3f} | {total / whole:.1f}"
-                f" | {solve:.3f} | {least:.3f} | {least / solve:.1f} |",
+                f" | {min(r[2] for r in runs):.3f} | {compiled:.3f} |",
                 flush=True,
             )
+    print(f"\nGeometric mean of the cart tasks: {np.exp(np.mean(np.log(ratios))):.1f}\n")
 
 
 def minima():
@@ -92,13 +94,33 @@ def minima():
         print(f"| {name} | {hits} | {np.median(times):.2f} |", flush=True)
 
 
+def starts():
+    def f(x, u):  # Gymnasium's Pendulum-v1
+        rate = anp.clip(x[1] + 0.05 * (15 * anp.sin(x[0]) + 3 * u[0]), -8, 8)
+        return anp.array([x[0] + 0.05 * rate, rate])
+
+    plans = [
+        ocrl.collocation(f, ocrl.Task(
+            x0=x0, goal=0, dt=0.05, steps=100, u_bounds=(-2, 2), angles=[0],
+            cost=lambda x, u: x[0] ** 2 + 0.1 * x[1] ** 2 + 0.001 * u @ u,
+            final_cost=lambda x: 100 * x[0] ** 2 + 10 * x[1] ** 2,
+        ))
+        for x0 in np.random.default_rng(100).uniform([-np.pi, -1], [np.pi, 1], (30, 2))
+    ]  # fmt: skip
+    print(f"Pendulum-v1: converged from {sum(plan.converged for plan in plans)} of 30 starts")
+
+
 def per_iteration(problem, first):
     """The time and the peak memory of up to twelve iterations, without the hand-over."""
-    with mock.patch("collocation.hand_over", lambda problem, x, u, iterations, trouble: iterations):
-        collocation._iterate(problem, *first, 12, 0)  # records the derivatives
-        count, seconds = timed(collocation._iterate, problem, *first, 12, 0)
-        tracemalloc.start()
-        collocation._iterate(problem, *first, 12, 0)
+    tr = Transcription(problem, *first)
+
+    def iterate():
+        collocation.solve(tr, at := collocation.cold_start(tr, *first), 12, 0)
+        return len(at.history)
+
+    count, seconds = timed(iterate)
+    tracemalloc.start()
+    iterate()
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
     return f"{1e3 * seconds / count:.1f} ms, {megabytes:.0f} MB"
@@ -116,13 +138,11 @@ def scaling():
                 cost=lambda x, u, goal=goal: (x - goal) @ (x - goal) + u @ u, tolerance=None,
                 final_cost=lambda x, goal=goal: (x - goal) @ (x - goal), x_bounds=None,
             )  # fmt: skip
-            problem = Problem(
-                ocrl.rk4(dynamics.cart_with_poles(machines.POLES[3][1:2] * n), dt), task
-            )
+            problem = Problem(ocrl.rk4(cart_with_poles(machines.POLES[3][1:2] * n), dt), task)
             cells.append(per_iteration(problem, guess(task, "line")))
         print(f"| {n} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["speed", "minima", "scaling"]:
+    for part in sys.argv[1:] or ["speed", "minima", "starts", "scaling"]:
         globals()[part]()

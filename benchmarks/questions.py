@@ -1,9 +1,10 @@
-"""What Pritzkoleit et al., section 7, proposes: a multi-step loss, and ensembles.
+"""What Pritzkoleit et al., section 7, proposes: a multi-step loss, and ensembles. And (15).
 
 python benchmarks/questions.py
 """
 
 import time
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from ocrl import collocation
 from ocrl.commands import machines
 from ocrl.commands.demos import demonstrate
-from ocrl.extensions.fitting import Recipe, Stretch, fit_model
+from ocrl.dynamics import surprising
+from ocrl.extensions.training import fit_model
 from ocrl.support.batching import batched
-from ocrl.support.episodes import run_episode
-from ocrl.support.task import Costs, generic_point
+from ocrl.support.episodes import Plant
+from ocrl.support.problem import Costs, generic_point
+from ocrl.support.settings import Settings
 
 
 def multi_step():
@@ -34,12 +37,9 @@ def multi_step():
             def sense(x, rng=rng, noise=noise):
                 return x + noise * rng.normal(size=len(x))
 
-            runs = [
-                run_episode(plant, Costs(task), plan, task.steps, sense=sense) for _ in range(3)
-            ]
-            data = [Stretch(e.x, e.u, e.kept) for e in runs]
+            runs = [Plant(plant, Costs(task), sense).run(plan) for _ in range(3)]
             for horizon, found in errors.items():
-                model = fit_model(data, task.dt, task.angles, Recipe(horizon=horizon), rng)
+                model = fit_model(runs, task.dt, task.angles, Settings(horizon=horizon), rng)
                 x, u = runs[0].x[:-1], runs[0].u
                 error = (batched(model, x[0], u[0])(x, u) - plant(x, u))[:, len(model.blend) :]
                 found.append(np.sqrt(np.mean(error**2)) / task.dt)
@@ -59,7 +59,7 @@ def ensembles():
     for title, settings in variants.items():
         start = time.process_time()
         runs = [
-            demonstrate("pendulum", seed, noise=1e-3, **settings).summary
+            demonstrate("pendulum", seed, noise=1e-3, shortcut=True, **settings).summary
             for seed in range(200, 210)
         ]
         first = median(r["first_success_s"] or np.inf for r in runs)
@@ -70,6 +70,32 @@ def ensembles():
         )
 
 
+def heuristic():
+    """Where (15) matters: a rig that idles for 400 s, and then swings up once."""
+    print("| Samples kept | Of those offered | Error along the swing-up (rad/s²) |\n|---|---|---|")
+    f, task = machines.builtin("cartpole")
+    step, plan = batched(f, *generic_point(task)), collocation(f, task)
+    plant, settings = Plant(step, Costs(task)), Settings(shortcut=False)
+    for title, epsilon in ("All", 0.0), ("By (15)", settings.epsilon):
+        errors, shares = [], []
+        for seed in range(100, 105):
+            rng = np.random.default_rng(seed)
+
+            def idle(k, x, rng=rng):
+                return rng.normal(0, 1, 1) - x[0] - x[2]
+
+            data = [plant.run(idle)]
+            model = fit_model(data, task.dt, task.angles, settings, rng)
+            for e in [*(plant.run(idle) for _ in range(79)), plant.run(plan)]:
+                data.append(replace(e, kept=surprising(model, e.x, e.u, epsilon)))
+            model = fit_model(data, task.dt, task.angles, settings, rng)
+            error = batched(model, plan.x[0], plan.u[0])(plan.x[:-1], plan.u) - plan.x[1:]
+            errors.append(np.sqrt(np.mean(error[:, 3] ** 2)) / task.dt)
+            shares.append(np.mean([e.kept for e in data]))
+        print(f"| {title} | {median(shares):.0%} | {median(errors):.3f} |", flush=True)
+
+
 if __name__ == "__main__":
     multi_step()
     ensembles()
+    heuristic()

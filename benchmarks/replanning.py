@@ -58,6 +58,6 @@ if __name__ == "__main__":
             theirs = [closed_loop(f, casadi_mpc(ode, task, *costs), task) for _ in range(3)]
             (cost, ms), (their_cost, their_ms) = np.min(ours, axis=0), np.min(theirs, axis=0)
             print(
-                f"| {machine.__name__} | {horizon} | {ms:.2f} | {their_ms:.2f} | {their_ms / ms:.1f}"
-                f" | {cost / their_cost - 1:+.2%} | {control.failures} |"
+                f"| {machine.__name__} | {horizon} | {ms:.2f} | {their_ms:.2f}"
+                f" | {their_ms / ms:.1f} | {cost / their_cost - 1:+.2%} | {control.failures} |"
             )

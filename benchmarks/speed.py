@@ -16,7 +16,7 @@ import autograd.numpy as np
 from numpy.random import default_rng
 
 import ocrl
-from ocrl.commands import machines
+from ocrl.commands import cli, machines
 
 Q, W = np.diag([2, 5, 0.01, 0.01]), np.eye(2)
 COSTS = {
@@ -46,6 +46,20 @@ def measure(size, folder):
     _, times["`plan(k, x)`, every step"] = seconds(
         lambda: [plan(k, x) for k, x in enumerate(plan.x)]
     )
+    _, times["`collocation`, with a constraint"] = seconds(
+        ocrl.collocation, f, replace(task, constraints=lambda x, u: x[2] ** 2 - 12)
+    )
+    table = np.zeros((task.steps, 4))
+    tracking = replace(task, cost=lambda x, u, k: task.cost(x - table[k] - 1e-6 * k, u))
+    _, times["`collocation`, with a table"] = seconds(ocrl.collocation, f, tracking)
+    control = ocrl.mpc(f, task)
+    control(0, task.x0)
+    _, times["`mpc`, 50 steps"] = seconds(lambda: [control(k, plan.x[k]) for k in range(1, 51)])
+    episode, times["`simulate`"] = seconds(ocrl.simulate, f, plan, task)
+    ocrl.plot(plan)  # the imports
+    _, times["`plot`, saved"] = seconds(lambda: ocrl.plot(episode).savefig(folder / "plot.png"))
+    movie = ocrl.animate(episode, machines.drawing("cartpole"))
+    _, times["`animate`, saved"] = seconds(movie.save, folder / "movie.gif", "pillow")
     run, times["`mbrl`"] = seconds(ocrl.mbrl, f, task)
     run.model.save(folder / "model.npz")
     model, times["`load_model`"] = seconds(ocrl.load_model, folder / "model.npz")
@@ -72,7 +86,7 @@ def measure(size, folder):
 def commands():
     """With their figures, which stay in results/."""
     script = Path(__file__).parent.parent / "ocrl.py"
-    for words in ["--help", *ocrl.MACHINES, *ocrl.POLICIES]:
+    for words in ["--help", *cli.MACHINES, *cli.POLICIES]:
         line = [sys.executable, script, words]
         _, took = seconds(subprocess.run, line, capture_output=True)
         print(f"`{words}` {took:.2f} s", flush=True)

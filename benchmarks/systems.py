@@ -1,8 +1,11 @@
 """Five systems as a new user would write them, planned and learned with the defaults alone.
 
-python benchmarks/systems.py
+python benchmarks/systems.py [name ...]
+
+The first learner is the default one; the second is the paper's model and planner.
 """
 
+import sys
 import time
 from statistics import median
 
@@ -94,19 +97,23 @@ def planned(planner, f, task):
     return f"{plan.cost:.2f}{'' if plan.converged else ' (failed)'}, {cpu:.2f} s"
 
 
-def learned(f, task, seeds=range(100, 105)):
+def learned(f, task, seeds=range(100, 105), **settings):
     start = time.process_time()
-    runs = [ocrl.mbrl(f, task, seed) for seed in seeds]
+    runs = [ocrl.mbrl(f, task, seed, **settings) for seed in seeds]
     cpu = (time.process_time() - start) / len(seeds)
     good = [run.episodes for run in runs if run.success]
+    if not good:
+        return f"0 of {len(seeds)} | | {cpu:.0f} s"
     first = median(1 + [e.success for e in episodes].index(True) for episodes in good)
-    cost = median(min(e.cost for e in episodes if e.success) for episodes in good)
+    cost = median(episodes[-1].cost for episodes in good)
     return f"{len(good)} of {len(seeds)} | {first:g} | {cost:.2f}, {cpu:.0f} s"
 
 
 if __name__ == "__main__":
-    print("| System | `ilqr` | `collocation` | `mbrl` succeeds | In episode | Its cost, CPU |")
-    print("|---" * 6 + "|")
-    for name, (f, task) in SYSTEMS.items():
+    learning = " | Succeeds | In episode | Cost, CPU"
+    print(f"| System | `ilqr` | `collocation`{learning * 2} |\n" + "|---" * 9 + "|")
+    for name in sys.argv[1:] or SYSTEMS:
+        f, task = SYSTEMS[name]
         cells = [planned(ocrl.ilqr, f, task), planned(ocrl.collocation, f, task), learned(f, task)]
+        cells.append(learned(f, task, shortcut=False, planner="ilqr"))
         print(f"| {name} |", " | ".join(cells), "|", flush=True)

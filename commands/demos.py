@@ -17,8 +17,9 @@ from ocrl.extensions import logs
 from ocrl.ilqr import Plan
 from ocrl.support import Function, Say
 from ocrl.support.batching import batched
-from ocrl.support.episodes import Episode, Plant, Run
+from ocrl.support.episodes import Episode, Plant
 from ocrl.support.problem import Costs, generic_point
+from ocrl.support.runs import Run
 from ocrl.support.settings import Settings
 from ocrl.support.task import Task
 

@@ -32,3 +32,6 @@ print(f"planned: cost {plan.cost:.3f}, ends at {plan.x[-1].round(3)} m ({plan.re
 run = ocrl.mbrl(plant, task, seed=0)  # without them: the plant is only stepped
 for episode in run.episodes:
     print(f"learning: cost {episode.cost:.3f} in {episode.seconds:g} s, {episode.outcome}")
+
+labels = ["upper level (m)", "lower level (m)", "pump 1 (m/s)", "pump 2 (m/s)"]
+ocrl.plot(run.episodes[-1], labels).savefig("own_system.png")

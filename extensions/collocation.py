@@ -20,7 +20,7 @@ from ocrl.support import Array
 from ocrl.support.problem import Problem
 
 GAUSS_NEWTON = 8  # iterations before the multipliers are good enough for second derivatives
-# W, in the states' weights. A guess must be able to bend, the more so if it does not get to the goal.
+# W, in the states' weights. A guess must be able to bend, the more so if it misses the goal.
 SOFT, FIRM, STIFF, RIGID = 10, 100, 1e4, 1e9
 HARDENING = 1.3  # W rises by this an iteration, up to STIFF; beyond that only if it must
 BARRIER = 0.2  # tau at first, as a share of a step's cost

@@ -18,7 +18,7 @@ class Ensemble:
     members: list[Any]
 
     def __call__(self, x: Any, u: Any) -> Array:
-        return sum(member(x, u) for member in self.members) / len(self.members)
+        return np.mean(np.array([member(x, u) for member in self.members]), axis=0)
 
     def __getattr__(self, name: str) -> Any:
         if name not in Model.__dataclass_fields__:

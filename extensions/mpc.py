@@ -112,7 +112,7 @@ def mpc(f: Function, task: Task, *, iterations: int = 30, tolerance: float = 0.2
     """A controller that plans `task.steps` ahead on f at every step, by collocation.
 
     Each solve starts from the last one, and stops after a step that gained less than `tolerance` of
-    the cost: what Newton's method leaves is far smaller. One that has not within `iterations` has failed.
+    the cost: what Newton's method leaves is far smaller. After `iterations` it has failed.
     """
     limits = whole("iterations", iterations, 1), positive("tolerance", tolerance)
     with np.errstate(all="ignore"):

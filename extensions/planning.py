@@ -49,13 +49,9 @@ def collocation(
         States that end short of the goal are bent to end there.
     tolerance: stop when a step promises less than this share of the cost.
     """
-    if (
-        isinstance(guess, tuple)
-        and (x := read_guess(task, guess)[0]) is not None
-        and not task.at_goal(x)
-    ):
-        bend = np.linspace(0, task.goal - x[-1], len(x))  # near a goal lie the better minima
-        guess = x + bend, guess[1]
+    x, u = read_guess(task, guess)
+    if x is not None and not isinstance(guess, Plan) and not task.at_goal(x):
+        guess = x + np.linspace(0, task.goal - x[-1], len(x)), u
     return _plan(interior_point.collocation, f, task, guess, iterations, tolerance)
 
 
@@ -95,9 +91,8 @@ def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: i
     if guess is not None or sound or not iterations:
         return plan
     if plan.iterations < iterations:
-        plans.append(
-            plan := attempt(problem, np.tile(task.x0, (len(u) + 1, 1)), shaken(problem, u, rng))
-        )
+        still = np.tile(task.x0, (len(u) + 1, 1))
+        plans.append(plan := attempt(problem, still, shaken(problem, u, rng)))
     if not plan.converged:  # a rollout never has defects that it cannot close
         plan = steadied_ilqr(problem, None, shaken(problem, u, rng), *RESCUE)
         plans.append(attempt(problem, plan.x, plan.u))
@@ -172,7 +167,7 @@ def short_first(
 
 
 def steadied_ilqr(problem: Problem, x: Array | None, u: Array, *limits: Any) -> Plan:
-    """Algorithm 2. Where the controls alone would let the plant run away, it starts with feedback."""
+    """Algorithm 2. Where the controls alone let the plant run away, it starts with feedback."""
     task, costs = problem.task, problem.costs
     still, there = (np.tile(a, (len(u) + 1, 1)) for a in (task.x0, task.target))
     tried = [(costs.total(*first_rollout(problem, x, u)), x)]

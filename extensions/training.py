@@ -60,11 +60,11 @@ def _first_estimate(
     angles = plain.angles if settings.shortcut else plain.angles[:0]
     slips = joint_slips(data.x, len(plain.blend), angles)
     sizes = plain.sizes + np.array([len(slips), 0, 0, 0])
-    form = FrictionAware(**vars(plain) | {"sizes": sizes, "weights": np.empty(0)}, slips=slips)
+    form = FrictionAware(**vars(replace(plain, sizes=sizes, weights=np.empty(0))), slips=slips)
 
     def start(prior: Function, guess: Array) -> Corrected:
-        parts = vars(form) | {"weights": np.zeros(len(guess)), "remainder": form.outputs.spread}
-        return Corrected(**parts, prior=prior, guess=guess)
+        parts = vars(replace(form, weights=np.zeros(len(guess))))
+        return Corrected(**parts, prior=prior, guess=guess, remainder=form.outputs.spread)
 
     if prior is not None:
         return _fit_estimate(start(prior, np.array(guess, dtype=float)), data, settings)

@@ -163,7 +163,8 @@ class Newton:
         self.H[:-1, :nm, :nm] += C * (1 + damping) if damping else C
         self.H[-1, :n, :n] += C_N
         self.H[1:, :n, :n] += np.diag(W[:n])
-        self.metric, self.curvature, self.trust = np.sqrt(np.abs(C[0].diagonal())), 0.0, 0.0
+        self.metric = np.sqrt(np.abs(C[0].diagonal()))  # of a step, whatever the units
+        self.curvature, self.trust = np.zeros(1), 0.0  # that of the defects, and the share in use
 
     def push_forward(self, step: Array) -> Array:
         """The change of the defects that a step makes, to first order."""

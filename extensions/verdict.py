@@ -40,7 +40,8 @@ def on_the_real_thing(problem: Problem, plan: Plan) -> Plan | None:
 def judge(problem: Problem, plan: Plan) -> Plan:
     """Complete `converged` and `reason`."""
     task = problem.task
-    faults, notes = [] if plan.converged else [plan.reason], []
+    faults = [] if plan.converged else [plan.reason]
+    notes: list[str] = []
     if not np.isfinite(plan.cost):
         faults.append("its rollout blows up")
     if not task.inside(plan.x):

@@ -56,8 +56,8 @@ class Checked:
     """fun(*arguments), or fun(*arguments, k), as a function of z, the arguments joined.
 
     size: how many numbers it must return; None for any.
-    example: a generic point. scale: the usual size of each entry of z. steps: those it may be given.
-    Methods take one z at the k-th of those steps, or rows of z from there on.
+    example: a generic point. scale: the usual size of each entry of z.
+    steps: those it may be given. Methods take one z at the k-th of them, or rows from there on.
     """
 
     def __init__(
@@ -120,8 +120,8 @@ class Checked:
                 self.own(self.z, -1)
         except LookupError as error:
             raise ValueError(
-                f"{self.name} fails at the step k = {self.steps[-1]}: {error!r}. A table needs a row"
-                " for every step that is planned, and MPC plans task.steps ahead"
+                f"{self.name} fails at the step k = {self.steps[-1]}: {error!r}. A table needs"
+                " a row for every step that is planned, and MPC plans task.steps ahead"
             ) from error
 
     def _record(self) -> str | None:
@@ -144,8 +144,8 @@ class Checked:
         behind, ahead = np.array(own)
         change = np.einsum("pij,pj->pi", jacobians, steps)
         size = np.einsum("pij,pj->pi", np.abs(jacobians), np.abs(steps))
-        error = np.abs(ahead - values - change) + np.abs(behind - values + change)
-        wrong = error > 1e-2 * size + 1e-9 * np.abs(values) + 1e-15
+        miss = np.abs(ahead - values - change) + np.abs(behind - values + change)
+        wrong = miss > 1e-2 * size + 1e-9 * np.abs(values) + 1e-15
         return "its recording differs from it" if wrong.any(axis=1).all() else None
 
     def use_differences(self, why: str) -> None:

@@ -82,7 +82,7 @@ class Costs:
         z = self.g.z + self.g.scale * rng.normal(size=(16, len(self.g.z)))
         other = np.hstack([z[:, :n], z[::-1, n:]])
         one, two = ([self.g.values(row) for row in rows] for rows in (z, other))
-        return np.isclose(one, two, rtol=0, atol=0, equal_nan=True).all(axis=0)
+        return np.array(np.isclose(one, two, rtol=0, atol=0, equal_nan=True).all(axis=0))
 
     @cached_property
     def applies(self) -> Array:

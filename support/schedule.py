@@ -1,7 +1,7 @@
 """Record a function that takes the step k, such as a cost that looks its target up in a table.
 
 It is recorded once for each k, with a plain integer. If the recordings differ only in their
-constants, they are one function of z and a row of constants, which `batching` replays for all steps.
+constants, they are one function of z and a row of constants, which `batching` can replay.
 """
 
 from typing import Any

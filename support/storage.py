@@ -59,6 +59,7 @@ def storable(cls: Class) -> Class:
 
 def flatten(value: Any, name: str = "") -> dict[str, Any]:
     """Arrays named like `.inputs.mean`. A user's function is code, so only its place is noted."""
+    parts: dict[Any, Any]
     if isinstance(value, list):
         kind, parts = "list", dict(enumerate(value))
     elif type(value) in CLASSES.values():

@@ -16,8 +16,8 @@ from ocrl.extensions import training
 from ocrl.extensions.exploration import pushes
 from ocrl.extensions.poles import cart_with_poles
 from ocrl.support.data import Stretch
-from ocrl.support.episodes import best_episode
 from ocrl.support.problem import Costs, Problem
+from ocrl.support.runs import best_episode
 from ocrl.support.settings import Settings
 
 

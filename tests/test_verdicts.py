@@ -109,7 +109,9 @@ def test_success_means_that_the_plant_holds_the_goal(delay, seed):
     )  # fmt: skip
     run = ocrl.mbrl(plant, task, seed, on_episode=plant.reset, max_episodes=8)
     x = simulate(plant, run.controller, task.x0, 400)
-    assert run.success == run.controller.converged == bool(np.all(np.abs(x[200:]) <= task.allowed(x)))
+    assert (
+        run.success == run.controller.converged == bool(np.all(np.abs(x[200:]) <= task.allowed(x)))
+    )
     assert run.success or delay
 
 
