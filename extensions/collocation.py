@@ -20,8 +20,7 @@ from ocrl.support import Array
 from ocrl.support.problem import Problem
 
 GAUSS_NEWTON = 8  # iterations before the multipliers are good enough for second derivatives
-# W, in the states' weights. A guess must be able to bend, the more so if it misses the goal.
-SOFT, FIRM, STIFF, RIGID = 10, 100, 1e4, 1e9
+SOFT, STIFF, RIGID = 100, 1e4, 1e9  # W in the states' weights: soft at first, so a guess can bend
 HARDENING = 1.3  # W rises by this an iteration, up to STIFF; beyond that only if it must
 BARRIER = 0.2  # tau at first, as a share of a step's cost
 BIAS = 1e-2  # the largest share of the cost that the barrier may add
@@ -54,9 +53,7 @@ def collocation(problem: Problem, x: Any, u: Array, iterations: int, tolerance: 
 def cold_start(tr: Transcription, x: Array, u: Array) -> Iterate:
     point = tr.start(x, u)
     tau = BARRIER * tr.scale / len(u) if len(tr.bound) else 0.0
-    task = tr.problem.task
-    stiffness = FIRM if task.goal is not None and task.at_goal(x, slack=10) else SOFT
-    return Iterate(point, np.zeros_like(point.defects), tau / point.room, tau, stiffness)
+    return Iterate(point, np.zeros_like(point.defects), tau / point.room, tau, SOFT)
 
 
 def as_plan(tr: Transcription, at: Iterate, trouble: str | None) -> Plan:
@@ -65,7 +62,7 @@ def as_plan(tr: Transcription, at: Iterate, trouble: str | None) -> Plan:
     if (
         problem.costs.h and problem.task.goal is None
     ):  # then only h says where the gains should steer
-        (H,), W = problem.costs.h.jacobians(x[-1:]), FIRM * tr.weights[tr.n + tr.p :]
+        (H,), W = problem.costs.h.jacobians(x[-1:]), SOFT * tr.weights[tr.n + tr.p :]
         P = problem.costs.expand(x, u)[3] + H.T @ (W[:, None] * H)
         plan = replace(plan, K=tracking_gains(problem, x, u, P))
     return plan
@@ -83,7 +80,7 @@ def solve(tr: Transcription, at: Iterate, iterations: int, tolerance: float) -> 
             newton.curvature, newton.trust = curvature, min(max(2 * trust, 0.05), 1)
         step, at.y, lam, reach, expected = newton.step(at.y, at.tau)
         price = np.sqrt((lam**2 / tr.weights).sum()) if brake.is_on else None
-        at.point, alpha = _line_search(newton, step, recent, at.tau, price)
+        at.point, alpha = _line_search(tr, before, step, recent, at.tau, price)
         at.lam, trust = at.lam + alpha * reach * (lam - at.lam), newton.trust
         point, scaled = at.point, step[:, : tr.n + tr.m] * newton.metric
         at.history.append(point.cost)
@@ -139,14 +136,13 @@ class Brake:
 
 
 def _line_search(
-    newton: Newton, step: Array, recent: list[Point], tau: float, price: float | None
+    tr: Transcription, at: Point, step: Array, recent: list[Point], tau: float, price: float | None
 ) -> tuple[Point, float]:
     """Halve the step until it is acceptable.
 
     Usually that is lenient (a filter): beat each recent point in either cost or violation. With
     the brake on it is strict: lower the cost plus `price` times the violation.
     """
-    tr, at = newton.tr, newton.at
 
     def acceptable(new: Point) -> bool:
         if price is not None:
@@ -161,6 +157,6 @@ def _line_search(
 
     for alpha in STEP_SIZES:
         new = tr.evaluate(at.z + alpha * step)
-        if acceptable(new) or acceptable(new := newton.correct(new, alpha * step)):
+        if acceptable(new):
             return new, alpha
     return (new if np.isfinite(new.merit(tau, 1)) else at), alpha

@@ -226,12 +226,6 @@ class Newton:
             slope = slope - alpha * (gradient + stiffness * more)  # the model's, after that step
         return step, y, self.lam + self.W * change, 1 - short, expected
 
-    def correct(self, point: Point, step: Array) -> Point:
-        """The dynamics bend away from a straight step: bend the point that it led to with them."""
-        bent = point.defects - self.at.defects - self.push_forward(step)
-        back = self.solve(self.pull_back(self.W * bent))
-        return self.tr.evaluate(point.z + _until_zero(point.room, self.tr.inward(back)) * back)
-
 
 def _until_zero(positive: Array, change: Array) -> float:
     """The longest share of a change, up to all of it, that keeps 1% of every entry."""

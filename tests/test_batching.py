@@ -71,3 +71,16 @@ def test_any_program_replays_as_plain_autograd_runs_it(program, rows):
     assert np.allclose(batched(fun, example)(x[0]), values[0])
     assert np.allclose(jacobians, [jacobian(fun)(row) for row in x])
     assert np.allclose(with_jacobian(grad(first), example)(x)[1][0], jacobian(grad(first))(x[0]))
+
+
+def test_a_large_batch_is_replayed_in_parts():
+    x = np.random.default_rng(0).normal(size=(9001, 3))
+    values, jacobians = with_jacobian(lambda x: anp.sin(x) @ M, x[0])(x)
+    assert np.allclose(values, np.sin(x) @ M) and np.allclose(jacobians, M.T * np.cos(x)[:, None])
+
+
+@pytest.mark.parametrize("test", [lambda x: x[:1] > 0, lambda x: x[0] > 0, lambda x: x[0]])
+def test_no_recorded_value_decides_a_branch(test):
+    with pytest.raises(TypeError, match="branches"):
+        batched(lambda x: x if test(x) else -x, np.ones(3))
+    assert grad(lambda x: x[0] if test(x) else -x[0])(np.ones(3))[0] == 1  # autograd's own may

@@ -83,6 +83,18 @@ def test_a_constraint_on_the_state_binds_the_last_one_too():
     assert ocrl.collocation(MASS.f, task).x[-1, 0] == pytest.approx(1, abs=1e-4)
 
 
+def test_an_exact_end_where_no_cost_gives_the_states_a_scale():
+    task = ocrl.Task(
+        x0=[0, 0],
+        dt=0.1,
+        steps=20,
+        cost=lambda x, u: 1e5 * u @ u,
+        final_equality=lambda x: x - [1, 0],
+    )
+    plan = ocrl.collocation(MASS.f, task, np.zeros(20))
+    assert plan.converged and plan.cost == pytest.approx(1.5e6, rel=0.01)
+
+
 def test_what_cannot_be_kept_is_named():
     plan = ocrl.collocation(MASS.f, MASS.task(constraints=lambda x, u: [x[0] - 9, u[0] ** 2 + 1]))
     assert not plan.converged and "constraint 1 fails at step" in plan.reason
@@ -113,7 +125,7 @@ def test_a_stalled_collocation_is_rescued():
 def test_learning_keeps_the_constraints_on_the_plant():
     f = ocrl.rk4(lambda x, u: anp.array([x[1], u[0] - 0.5 * x[1] ** 3]), 0.1)
     task = MASS.task(60, u_bounds=(-5, 5), **SLOW)
-    run = ocrl.mbrl(f, task)
+    run = ocrl.mbrl(f, task, units=3, max_episodes=8)  # too few to be exact
     episode = ocrl.simulate(f, run.controller, task)
     assert run.success and episode.success and -1.5 <= episode.x[:, 1].min() < -1.3
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import autograd.numpy as anp
 import numpy as np
 import pytest
+from autograd.extend import defvjp, primitive
 from problems import Linear, pendulum, simulate
 from scipy.integrate import solve_ivp
 
@@ -41,12 +42,15 @@ def swallows_errors(x, u):
     return [x[1], u[0] - pull]
 
 
+wrong_slope = primitive(math.sin)
+defvjp(wrong_slope, lambda sine, x: lambda g: -20 * g)
 GRID = np.linspace(-3, 3, 60_001)
 SINE = np.sin(GRID)
 ODES = [
     assigns,
     reuses_a_buffer_and_spoils_its_arguments,
     swallows_errors,
+    lambda x, u: [x[1], u[0] - wrong_slope(x[0])],
     lambda x, u: np.array([x[1], u[0] - np.sin(x[0])]),
     lambda x, u: [x[1], u - anp.sin(x[0])],
     lambda x, u: np.array([[0, 1], [0, 0]]).dot(x) + np.append(0, u - math.sin(x[0])),

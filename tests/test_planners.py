@@ -73,13 +73,13 @@ def test_built_in_tasks_reach_the_known_optimum(planner, name, best):
     plan = planner(f, task)
     assert plan.converged and task.inside(plan.x)
     assert plan.cost == pytest.approx(best, rel=5e-5)
+    assert planner is ocrl.ilqr or plan.iterations < 40
 
 
 def test_the_cost_never_rises_from_one_iteration_to_the_next():
-    f, task = pendulum(steps=60, u_bounds=(-8, 8))
-    guess = np.random.default_rng(0).uniform(-8, 8, 60)
-    costs = [ocrl.ilqr(f, task, guess, iterations=j).cost for j in range(14)]
-    assert np.all(np.diff(costs) <= 1e-9) and costs[-1] < 0.5 * costs[0]
+    f, task = machines.builtin("cartpole")
+    history = ocrl.ilqr(f, task, np.zeros(250), iterations=8).history  # a whole third step rises
+    assert len(history) == 8 and np.all(np.diff(history) < 0)
 
 
 def test_regularisation_shortens_a_step_that_no_line_search_could():
@@ -103,7 +103,7 @@ def test_a_saturated_control_gets_no_gain():
 def test_collocation_from_rest():
     f, task = machines.builtin("triple")
     plan = ocrl.collocation(f, task, (np.tile(task.x0, (351, 1)), np.zeros(350)))
-    assert plan.converged and plan.cost < 43.215
+    assert plan.converged and plan.cost < 43.215 and plan.iterations < 70
 
 
 def test_a_short_horizon_first_spares_most_iterations():
@@ -126,16 +126,17 @@ def test_impossible_state_bounds_are_never_converged():
     assert not plan.converged and "x_bounds" in plan.reason
 
 
-def test_collocation_on_a_model_with_kinks():
-    knots = np.linspace(-2, 6, 33)
-    slopes = np.diff(np.diff(np.sin(knots)) / np.diff(knots), prepend=0)
+def test_collocation_settles_on_a_model_with_kinks():
+    rng, (f, task) = np.random.default_rng(0), pendulum()
+    W, b, v = rng.normal(size=(30, 3)), rng.normal(size=30), rng.normal(0, 0.003, 30)
 
-    def ode(x, u):
-        sine = np.sin(knots[0]) + slopes @ anp.maximum(x[0] - knots[:-1], 0)
-        return anp.array([x[1], u[0] + 9.81 * sine - 0.02 * x[1]])
+    def bumpy(x, u):
+        return f(x, u + v @ (anp.abs(W @ anp.concatenate([x, u]) + b) - np.abs(b)) * 10)
 
-    plan = ocrl.collocation(ocrl.rk4(ode, 0.05), pendulum()[1])
-    assert plan.converged and plan.cost == pytest.approx(30.697, rel=0.02)
+    plan = ocrl.collocation(bumpy, task, np.zeros(120), iterations=100)
+    assert plan.converged and plan.cost == pytest.approx(
+        ocrl.ilqr(bumpy, task, plan).cost, rel=0.01
+    )
 
 
 @both

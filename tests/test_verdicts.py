@@ -70,7 +70,8 @@ def test_the_cost_and_the_goal_disagree(planner):
 
 @both
 def test_a_final_cost_alone(planner):
-    assert planner(MASS.f, replace(MASS.task(30), cost=lambda x, u: 0.0)).converged
+    plan = planner(*pendulum(cost=lambda x, u: 0.0, u_bounds=None, steps=30), np.zeros(30))
+    assert plan.converged and plan.cost < 1e-9
 
 
 @both
