@@ -193,7 +193,10 @@ def untrained(
 
 
 def fit(model: Model, data: Sequence[Array], decay: float = 1.0) -> Model:
-    """Step 1 of Algorithm 3: minimise (13) over the rows x, u, x', from the model's weights."""
+    """Step 1 of Algorithm 3: minimise (13) over the rows x, u, x', from the model's weights.
+
+    The weights decay as if each were drawn with the variance 1 / decay.
+    """
 
     def error(weights: Array, x: Array, u: Array, x_next: Array) -> Array:
         change = (x_next - x)[len(model.blend) :]

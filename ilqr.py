@@ -83,32 +83,33 @@ def ilqr(problem: Problem, x: Array | None, u: Array, iterations: int, tolerance
     `ocrl.ilqr` checks the user's input, calls this, and judges the result.
     """
     x, u = first_rollout(problem, x, u)
-    J, mu, longest = problem.costs.total(x, u), 0.0, 0
+    J, mu, longest = problem.costs.total(x, u), 0.0, 1.0
     history: list[float] = []
-    negligible = tolerance**2 * problem.costs.scale  # for a cost that can fall to zero
     for _ in range(iterations):
         # 1) Approximate (4) around the trajectory: (19), (21).
         F = problem.linearize(x[:-1], u)
         c, C, c_N, C_N = problem.costs.expand(x, u)
-        # 2) Solve the resulting time-varying LQR problem.
+        # 2) Solve the resulting time-varying LQR problem, regularised by mu.
         k, K, expected = backward_pass(F, c, C, c_N, C_N, u, problem.task, mu)
-        if expected <= max(tolerance * abs(J), negligible) and mu < 1:
+        epsilon_J = tolerance * problem.costs.size(J)
+        if expected <= epsilon_J and mu < 1:  # no need to try
             return hand_over(problem, x, u, history)
-        # 3) Roll its law out, with a shorter feedforward until the cost falls.
-        before = J
-        for i, alpha in enumerate(STEP_SIZES[longest:], longest):
+        # 3) Roll its law out, with a share alpha of the feedforward: halved until the cost falls.
+        J_before = J
+        for alpha in STEP_SIZES[longest >= STEP_SIZES]:
             x_new, u_new = rollout(problem, x, u + alpha * k, K)
             J_new = problem.costs.total(x_new, u_new)
             if J - J_new > SUFFICIENT * alpha * expected:
-                x, u, J, longest = x_new, u_new, J_new, max(i - 1, 0)
+                x, u, J, longest = x_new, u_new, J_new, 2 * alpha
                 break
         history.append(J)
-        if before - J <= tolerance * abs(J) and expected <= np.sqrt(tolerance) * abs(J) and mu < 1:
-            return hand_over(problem, x, u, history)  # at a kink, `expected` never falls to zero
-        if before > J:
+        # The paper's test. It also holds where a step merely failed, so little must be expected.
+        if J_before - J <= epsilon_J and expected <= epsilon_J / np.sqrt(tolerance) and mu < 1:
+            return hand_over(problem, x, u, history)
+        if J_before > J:
             mu = adapt(mu, improved=True)
         else:
-            mu, longest = max(adapt(mu, improved=False), LEAST_MU), 0
+            mu, longest = max(adapt(mu, improved=False), LEAST_MU), 1.0
             if mu > MOST_MU:
                 return hand_over(problem, x, u, history, "no step lowers the cost (a kink?)")
     return hand_over(problem, x, u, history, "stopped at the limit of iterations")

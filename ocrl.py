@@ -152,14 +152,13 @@ def mbrl(
         raise ValueError(
             'iLQR cannot keep constraints or a final_equality: use planner="collocation"'
         )
-    steps: Any = AsPrinted(box, options, rng)
-    random = steps.explore
+    printed = AsPrinted(box, options, rng)
     if prior is not None or prior_params is not None:
-        steps = Learner(box, options, rng, *checked_prior(box.costs, prior, prior_params))
-    elif not options.as_printed:
-        steps = Learner(box, options, rng)
-    random = random if options.white_noise else steps.explore
-    first = random if explore is None else box.scripted(explore, then=random)
+        steps: Any = Learner(box, options, rng, *checked_prior(box.costs, prior, prior_params))
+    else:
+        steps = printed if options.as_printed else Learner(box, options, rng)
+    at_random = printed.explore if options.white_noise else steps.explore
+    first = at_random if explore is None else box.scripted(explore, then=at_random)
     apply = confirming(box, steps.apply, options.max_episodes, steps.patience)
     episodes = learn(first, steps.fit, steps.plan, apply, options.epsilon)
     with np.errstate(all="ignore"):  # a poor model may overflow

@@ -70,7 +70,7 @@ def save(picture: Any, path: Path) -> None:
 
 def as_text(names: Sequence[str]) -> list[str]:
     """Keep Matplotlib from reading a user's names as formulas."""
-    return [name.replace("$", r"\$") for name in names]
+    return [name.replace("$", r"\$") for name in names or ()]
 
 
 def some(items: Sequence[Any]) -> list[Any]:
@@ -87,10 +87,21 @@ def learning_curve(
     time = np.cumsum([e.seconds for e in episodes])
     cost = np.array([e.cost for e in episodes]) / (optimum or 1.0)
     ax.plot(time, cost, color="0.8", lw=2, zorder=1)
+    aimed = episodes[0].task.goal is not None
     for label, colour, marker, chosen in [
         ("exploration", BLUE, "s", [e.plan is None for e in episodes]),
-        ("missed the goal", ORANGE, "X", [bool(e.plan) and not e.success for e in episodes]),
-        ("reached the goal", GREEN, "o", [bool(e.plan and e.success) for e in episodes]),
+        (
+            "missed the goal" if aimed else "failed",
+            ORANGE,
+            "X",
+            [bool(e.plan) and not e.success for e in episodes],
+        ),
+        (
+            "reached the goal" if aimed else "ran to its end",
+            GREEN,
+            "o",
+            [bool(e.plan and e.success) for e in episodes],
+        ),
     ]:
         if any(chosen):
             ax.scatter(time[chosen], cost[chosen], 110, colour, marker=marker, label=label)
@@ -142,7 +153,8 @@ def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str
 def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str] = ()) -> Figure:
     """Fig. 4: states and controls against time, as planned and as they were on the plant."""
     source: Any = episode or plan
-    n, m, dt = source.x.shape[1], source.u.shape[1], (episode.task if episode else source).dt
+    aims = episode.task if episode else source
+    n, m, dt = source.x.shape[1], source.u.shape[1], aims.dt
     labels = labels or _symbols(n, m)
     if len(labels) != n + m:
         raise ValueError(f"give {n + m} labels, for {n} states and {m} controls, not {len(labels)}")
@@ -159,10 +171,9 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
                     (run.x[:, i], "default") if i < n else (run.u[:, i - n], "steps-post")
                 )
                 ax.plot(dt * np.arange(len(values)), values, drawstyle=style, **look)
-        if plan is not None:
-            goal = [] if plan.goal is None else plan.goal
-            for level in goal[i : i + 1] if i < n else plan.u_bounds[:, i - n]:
-                ax.axhline(level, color=GREY, lw=0.8, ls=":", label="goal, or limit")
+        goal = [] if aims.goal is None else aims.goal
+        for level in goal[i : i + 1] if i < n else np.array(aims.u_bounds)[:, i - n]:
+            ax.axhline(level, color=GREY, lw=0.8, ls=":", label="goal, or limit")
         if plan and episode and len(episode.u) > len(plan.u):
             end = dt * len(plan.u)
             ax.axvspan(end, dt * len(episode.u), color="0.93", zorder=0, label="the LQR holds")

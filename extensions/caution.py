@@ -40,7 +40,7 @@ def with_margin(task: Task, costs: Costs, episodes: list[Episode]) -> Task:
     margin = np.zeros(costs.g.size)
     for e in [e for e in episodes if e.plan is not None and len(e.u) >= task.steps][-1:]:
         actual, planned = (
-            costs.constraints(np.hstack([run.x[: task.steps], run.u[: task.steps]]))
+            costs.g.values(np.hstack([run.x[: task.steps], run.u[: task.steps]]))
             for run in (e, e.plan)
         )
         margin = 1.5 * np.abs(actual - planned).max(axis=0)

@@ -89,9 +89,10 @@ def solve(tr: Transcription, at: Iterate, iterations: int, tolerance: float) -> 
         if late := j >= max(iterations - 15, 30):  # spend the last steps on the defects
             brake.damping = max(2 * brake.damping, 4)
 
-        size = max(abs(point.cost), GAIN * tr.scale)
+        size = max(tr.problem.costs.size(point.cost), GAIN * tr.scale)
         least = min(tolerance, BIAS) * size / N / 10  # of tau
-        done = max(expected, STIFF * point.violation**2) < tolerance * size and at.tau < 100 * least
+        change = max(expected, abs(point.cost - before.cost) / 10)  # `expected` may be wrong
+        done = max(change, STIFF * point.violation**2) < tolerance * size and at.tau < 100 * least
         exact = tr.shape[1] == tr.n or np.abs(point.defects).max() < tolerance / 10
         if done and exact and not late:  # with constraints, a defect must be too small to break one
             return None

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ocrl.extensions.collocation import STIFF, Iterate, as_plan, cold_start, solve
+from ocrl.extensions.planning import shaken
 from ocrl.extensions.transcription import Transcription
+from ocrl.extensions.verdict import refuse_a_coarse_step
 from ocrl.ilqr import Plan
 from ocrl.support import Array, Function
 from ocrl.support.arguments import positive, vector, whole
@@ -23,12 +25,18 @@ class MPC:
     failures: how many solves have failed. Each fell back on the feedback of the last good plan.
     """
 
-    def __init__(self, problem: Problem, iterations: int, tolerance: float) -> None:
-        task = problem.task
-        self.problem, self.limits, self.failures = problem, (iterations, tolerance), 0
-        self.rest = np.tile(task.u_rest, (task.steps, 1))
-        self.tr = Transcription(problem, np.tile(task.x0, (task.steps + 1, 1)), self.rest)
-        self.k = -1
+    def __init__(self, f: Function, task: Task, iterations: int, tolerance: float) -> None:
+        self.f, self.task, self.limits = f, task, (iterations, tolerance)
+        self.failures, self.k = 0, -1
+        self._set_up(0)
+
+    def _set_up(self, k: int) -> None:
+        self.problem = Problem(self.f, self.task)
+        self.problem.start_at(k)
+        self.rest = np.tile(self.task.u_rest, (self.task.steps, 1))
+        self.tr = Transcription(
+            self.problem, np.tile(self.task.x0, (len(self.rest) + 1, 1)), self.rest
+        )
         self.good: tuple[int, Iterate] | None = None  # the last good solve, and its step
 
     def __call__(self, k: int, x: Any) -> Array:
@@ -39,6 +47,8 @@ class MPC:
         self.k = k
         with np.errstate(all="ignore"):
             self.problem.start_at(k)
+            if self._has_changed():
+                self._set_up(k)
             at, trouble = self._solve(k, x)
             if trouble is None:
                 self.good = k, at
@@ -53,6 +63,13 @@ class MPC:
             since, at = self.good or (k, at)
             return self._plan(since, at)(min(k - since, task.steps - 1), x)
 
+    def _has_changed(self) -> bool:
+        """A setpoint or an obstacle may be moved between calls, and a constraint may come on."""
+        costs = self.problem.costs
+        if costs.g and costs.g.timed and not np.array_equal(costs.applies(), self.tr.applies):
+            return True
+        return any(fun.has_changed() for fun in self.problem.functions)
+
     @property
     def plan(self) -> Plan | None:
         """The last good plan, from the step at which it was made."""
@@ -66,15 +83,21 @@ class MPC:
         task, (iterations, tolerance) = self.problem.task, self.limits
         if self.good and k - self.good[0] < task.steps:
             at = self._shifted(self.good[1], k - self.good[0], x)
-            for tighter in (tolerance, KEPT):  # the rough plan will do, if its first step is safe
+            for tighter in (
+                tolerance,
+                tolerance / 100,
+                KEPT,
+            ):  # a rough plan will do, if its first step is safe
                 trouble = solve(self.tr, at, iterations, tighter)
                 if trouble or self._safe(at):
                     return at, trouble
             return at, "the next state would break a constraint"
         x = task.nearest(x)
         line = np.linspace(x, x if task.goal is None else task.goal, task.steps + 1)
-        at = cold_start(self.tr, line, self.rest)
-        return at, solve(self.tr, at, max(FIRST, iterations), min(tolerance, KEPT))
+        at = cold_start(self.tr, line, shaken(self.problem, self.rest, np.random.default_rng(0)))
+        if not (trouble := solve(self.tr, at, max(FIRST, iterations), min(tolerance, KEPT))):
+            refuse_a_coarse_step(self.problem, *self.tr.split(at.point.z))
+        return at, trouble
 
     def _shifted(self, last: Iterate, steps: int, x: Array) -> Iterate:
         """The last solution, moved on by so many steps, with its end held."""
@@ -95,11 +118,10 @@ class MPC:
         problem, tr = self.problem, self.tr
         z = at.point.z[:2, : tr.n + tr.m].copy()
         z[1, : tr.n] += at.point.defects[0, : tr.n]
-        binding = np.array(
-            [~problem.costs.of_the_state, problem.costs.of_the_state]
-        )  # now, and a step later
-        if problem.costs.g and np.any(problem.costs.constraints(z)[binding] > KEPT):
-            return False
+        if g := problem.costs.g:  # an entry that does not bind u_0 binds x_1
+            now, later = g.values(z)
+            if np.where(tr.applies[0], now, later).max() > KEPT:
+                return False
         return problem.task.inside(z[1, : tr.n])
 
 
@@ -116,6 +138,6 @@ def mpc(f: Function, task: Task, *, iterations: int = 30, tolerance: float = 0.2
     """
     limits = whole("iterations", iterations, 1), positive("tolerance", tolerance)
     with np.errstate(all="ignore"):
-        problem = Problem(f, task)
-        warn_if_slow(problem.functions, depth=3)
-        return MPC(problem, *limits)
+        control = MPC(f, task, *limits)
+    warn_if_slow(control.problem.functions, depth=3)
+    return control

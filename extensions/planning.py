@@ -70,7 +70,7 @@ def _plan(
                 real = on_the_real_thing(problem, planner(problem, x, u, *limits))
             return judge(problem, real)
 
-        plan = with_restarts(attempt, problem, guess, limits[0])
+        plan = with_restarts(attempt, problem, guess, limits[0], rescue=True)
         if (bounds := saturation(problem, plan)) is not None:
             problem.task = replace(task, u_bounds=bounds)
             plan = min(attempt(problem, plan.x, plan.u.clip(*bounds)), plan, key=_rank)
@@ -78,7 +78,9 @@ def _plan(
     return plan
 
 
-def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: int) -> Plan:
+def with_restarts(
+    attempt: Function, problem: Problem, guess: Any, iterations: int, rescue: bool = False
+) -> Plan:
     """Plan from the guess. The default guess is shaken if it may have met a saddle.
 
     Symmetry makes those: a parked car gains nothing by steering or by driving alone, and a path
@@ -87,13 +89,14 @@ def with_restarts(attempt: Function, problem: Problem, guess: Any, iterations: i
     task, rng = problem.task, np.random.default_rng(0)
     x, u = read_guess(task, guess)
     plans = [plan := attempt(problem, x, u)]
-    sound = plan.converged and problem.costs.is_convex(plan.x, plan.u)
+    moved = np.ptp(plan.u, axis=0).max() > 1e-9 * np.abs(plan.u).max() + 1e-12
+    sound = plan.converged and moved and problem.costs.is_convex(plan.x, plan.u)
     if guess is not None or sound or not iterations:
         return plan
-    if plan.iterations < iterations:
+    if plan.iterations < iterations or problem.costs.g:  # otherwise it is only slow
         still = np.tile(task.x0, (len(u) + 1, 1))
-        plans.append(plan := attempt(problem, still, shaken(problem, u, rng)))
-    if not plan.converged:  # a rollout never has defects that it cannot close
+        plans.append(attempt(problem, still, shaken(problem, u, rng)))
+    if rescue and not any(plan.converged for plan in plans):  # a rollout has no defects to stall on
         plan = steadied_ilqr(problem, None, shaken(problem, u, rng), *RESCUE)
         plans.append(attempt(problem, plan.x, plan.u))
     return min(plans, key=_rank)
@@ -152,11 +155,12 @@ def read_guess(task: Task, guess: Any) -> tuple[Array | None, Array]:
 def short_first(
     problem: Problem, x: Array | None, u: Array, iterations: int, tolerance: float
 ) -> Plan:
-    """Algorithm 2. Unless it is done at once, a plan over a short horizon may be a better start."""
+    """Algorithm 2. If it is slow to get going, a plan over a short horizon may start it better."""
     best = start = steadied_ilqr(problem, x, u, min(iterations, 2), tolerance)
     if start.converged or iterations <= 2:
         return start
-    if (short := shortened(problem, SHORT)) is not problem:
+    crawls = start.cost > problem.costs.scale / 2  # little better than staying at the start
+    if crawls and (short := shortened(problem, SHORT)) is not problem:
         plan = steadied_ilqr(short, None, u[: short.task.steps], *FIRST_GUESS)
         if problem.task.at_goal(plan.x, ROUGHLY):
             plan = followed(problem, extended(plan, len(u)))

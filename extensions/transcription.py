@@ -41,7 +41,7 @@ class Transcription:
 
     def __init__(self, problem: Problem, x: Array, u: Array) -> None:
         task, costs, N = problem.task, problem.costs, problem.task.steps
-        self.problem, self.scale, self.applies = problem, problem.costs.scale, problem.costs.applies
+        self.problem, self.scale, self.applies = problem, problem.costs.scale, costs.applies()
         n, m, p = self.n, self.m, self.p = len(task.x0), task.controls, self.applies.shape[1]
         self.shape = N + 1, n + p + (costs.h.size if costs.h else 0), n + m + p  # of F
 
@@ -76,7 +76,7 @@ class Transcription:
     def start(self, x: Array, u: Array) -> Point:
         """The guess, moved strictly inside the bounds."""
         z = self.join(x, u)
-        z = np.hstack([z, self.problem.costs.constraints(z)])
+        z = np.hstack([z, self.problem.costs.g.values(z)]) if self.p else z
         z = z.clip(self.low + self.margin, self.high - self.margin)
         z[0, : self.n] = x[0]
         return self.evaluate(z)
@@ -86,7 +86,7 @@ class Transcription:
         defects = np.zeros(self.shape[:2])
         defects[:-1, :n] = self.problem.f.values(z[:-1, : n + self.m]) - x[1:]
         if costs.g:
-            g = costs.constraints(z[:, :-p])
+            g = costs.g.values(z[:, :-p])
             defects[:, n : n + p] = np.where(self.applies, g - z[:, -p:], 0.0)
         if costs.h:
             defects[-1, n + p :] = costs.h.values(x[-1])
@@ -105,8 +105,7 @@ class Transcription:
         )
         F[:-1, :n, :nm] = self.problem.f.jacobians(z[:-1, :nm])
         if costs.g:
-            rows = len(costs.g.steps)
-            F[:rows, n : n + p, :nm] = costs.g.jacobians(z[:rows, :nm])
+            F[:, n : n + p, :nm] = costs.g.jacobians(z[:, :nm])
             F[:, n : n + p, nm:] = -np.eye(p)
             F[:, n : n + p] *= self.applies[:, :, None]
         if costs.h:
@@ -119,8 +118,7 @@ class Transcription:
         H = np.zeros((len(z), nm + p, nm + p))
         H[:-1, :nm, :nm] = f.curvature(z[:-1, :nm], lam[:-1, :n])
         if costs.g:
-            rows = len(costs.g.steps)
-            H[:rows, :nm, :nm] += costs.g.curvature(z[:rows, :nm], lam[:rows, n : n + p])
+            H[:, :nm, :nm] += costs.g.curvature(z[:, :nm], lam[:, n : n + p])
         if costs.h:
             H[-1, :n, :n] += costs.h.curvature(z[-1:, :n], lam[-1:, n + p :])[0]
         return H

@@ -1,10 +1,12 @@
 """Whether a plan does what its task asks, on the user's own functions and not on a recording."""
 
 from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from ocrl.ilqr import Plan, is_stable
+from ocrl.ilqr import Plan, is_stable, rollout
 from ocrl.support import Array
 from ocrl.support.problem import KEPT, RESTING, Problem, pace
 from ocrl.support.task import wrap
@@ -14,15 +16,13 @@ COARSE = 0.1  # of a trajectory's largest step: the most that halving RK4's step
 
 def on_the_real_thing(problem: Problem, plan: Plan) -> Plan | None:
     """The plan with the states and the cost that following it gives; None if a recording lied."""
-    task, costs, (N, m) = problem.task, problem.costs, plan.u.shape
-    (low, high), n = task.u_bounds, len(task.x0)
-    z = np.zeros((N + 1, n + m))
-    x, u = z[:, :n], z[:-1, n:]
-    x[0] = task.x0
+    costs, N = problem.costs, len(plan.u)
+    own: Any = SimpleNamespace(
+        task=problem.task, step=lambda x, u, k: problem.f.own(np.concatenate([x, u]), k)
+    )
     try:
-        for k in range(N):
-            u[k] = np.minimum(np.maximum(plan.K[k].dot(x[k] - plan.x[k]) + plan.u[k], low), high)
-            x[k + 1] = problem.f.own(z[k], k)
+        x, u = rollout(own, plan.x, plan.u, plan.K)
+        z = np.hstack([x[:-1], u])
         stages = np.array([costs.stage.own(z[k], k) for k in range(N)])
         final = costs.final.own(x[N])
     except (ArithmeticError, ValueError):  # how `math` says NaN
@@ -30,11 +30,11 @@ def on_the_real_thing(problem: Problem, plan: Plan) -> Plan | None:
     if not np.isfinite(J := stages.sum() + final[0] + 0 * x.sum()):
         return replace(plan, cost=np.inf)
     honest = [
-        problem.f.confirm(z[:-1], x[1:]),
-        costs.stage.confirm(z[:-1], stages),
+        problem.f.confirm(z, x[1:]),
+        costs.stage.confirm(z, stages),
         costs.final.confirm(x[N:], final[None]),
     ]
-    return replace(plan, x=x.copy(), u=u.copy(), cost=float(J)) if all(honest) else None
+    return replace(plan, x=x, u=u, cost=float(J)) if all(honest) else None
 
 
 def judge(problem: Problem, plan: Plan) -> Plan:
@@ -52,7 +52,7 @@ def judge(problem: Problem, plan: Plan) -> Plan:
         faults.append(f"final_equality {h.argmax()} fails at step {task.steps}, by {h.max():.3g}")
     if task.goal is not None:
         _judge_the_end(problem, plan, faults, notes)
-    _refuse_a_coarse_step(problem, plan)
+    refuse_a_coarse_step(problem, plan.x, plan.u)
     return replace(plan, converged=not faults, reason="; ".join((faults or ["converged"]) + notes))
 
 
@@ -62,6 +62,8 @@ def _judge_the_end(problem: Problem, plan: Plan, faults: list[str], notes: list[
     miss = np.array2string(wrap(plan.x[-1] - task.goal, task.angles), precision=3)
     if not task.inside(task.goal):
         faults.append("the goal lies outside x_bounds")
+    elif problem.costs.broken(np.array([task.goal] * 2), plan.u_goal[None], task.steps):
+        faults.append("the goal itself breaks a constraint")
     elif np.abs(problem.drift(task.u_rest, pace(plan.x))).max() > RESTING:
         better = "" if np.allclose(plan.u_goal, task.u_rest) else f", but with {plan.u_goal}"
         faults.append(f"the goal is no equilibrium with u_goal = {task.u_rest}{better}")
@@ -77,15 +79,16 @@ def _judge_the_end(problem: Problem, plan: Plan, faults: list[str], notes: list[
 
 
 def _hold_arrives(problem: Problem, plan: Plan) -> bool:
-    """Whether (36) leads from the plan's end to the goal without meeting a bound."""
-    task, x = problem.task, plan.x[-1]
+    """Whether (36) leads from the plan's end to the goal without meeting a limit."""
+    task, g, x = problem.task, problem.costs.g, plan.x[-1]
     allowed = task.allowed(plan.x)
     for _ in range(10 * max(task.steps, 200)):
         u = plan(task.steps, x)
         if np.any((u == plan.u_bounds) & (u != plan.u_goal)):
             return False
-        x = problem.f.own(np.append(x, u), task.steps - 1)
-        if not task.inside(x):
+        z = np.append(x, u)
+        x = problem.f.own(z, task.steps - 1)
+        if not task.inside(x) or (g and g.own(z, task.steps).max() > KEPT):
             return False
         allowed = np.maximum(allowed, task.allowed(x[None]))
         if np.all(task.away(x) <= allowed):
@@ -93,17 +96,17 @@ def _hold_arrives(problem: Problem, plan: Plan) -> bool:
     return False
 
 
-def _refuse_a_coarse_step(problem: Problem, plan: Plan) -> None:
+def refuse_a_coarse_step(problem: Problem, x: Array, u: Array) -> None:
     """`rk4` is no stand-in for an ODE that is faster than its step."""
     if (finer := getattr(problem.f.user, "finer", None)) is None:
         return
-    scale = pace(plan.x)
-    fastest = np.abs(np.diff(plan.x, axis=0)).argmax(axis=0)
+    scale = pace(x)
+    fastest = np.abs(np.diff(x, axis=0)).argmax(axis=0)
     for k in {0, *fastest.tolist()}:
-        z: Array = np.append(plan.x[k], plan.u[k])
-        error = np.abs(finer(plan.x[k], plan.u[k], k) - problem.f.own(z, k))
+        z: Array = np.append(x[k], u[k])
+        error = np.abs(finer(x[k], u[k], problem.f.steps[k]) - problem.f.own(z, k))
         if np.any(error > COARSE * scale):
             raise ValueError(
-                f"dt = {plan.dt:g} s is too long for this ODE: at step {k}, two half steps of RK4"
+                f"dt = {problem.task.dt:g} s is too long for this ODE: at step {k}, two half steps of RK4"
                 f" end {error} from one whole step. Shorten dt, or take several steps of rk4 in f"
             )

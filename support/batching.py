@@ -21,7 +21,14 @@ from autograd import make_vjp
 from autograd.core import SparseObject, VSpace, sparse_add
 from autograd.numpy import numpy_vjps, numpy_wrapper
 from autograd.numpy.numpy_boxes import ArrayBox
-from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
+from autograd.tracer import (
+    Node,
+    isbox,
+    new_box,
+    register_notrace,
+    trace_primitives_map,
+    trace_stack,
+)
 from autograd.util import toposort
 
 from ocrl.support import Array, Function
@@ -231,7 +238,7 @@ def _named(names: str) -> set[Any]:
 
 ARRAYS = (np.ndarray, list, tuple)
 ACCUMULATE = {sparse_add, VSpace.mut_add, VSpace.add}
-ELEMENTWISE = _named("where clip sinc nan_to_num round")
+ELEMENTWISE = _named("clip sinc nan_to_num round") | {trace_primitives_map[np.where]}
 REDUCE = _named("sum _primitive_mean prod max min amax amin _primitive_norm")
 MATRIX = _named("solve inv det")
 REARRANGE = {ArrayBox.__getitem__} | _named(

@@ -30,8 +30,8 @@ def box_qp(H: Array, g: Array, low: Array, high: Array, k: Array) -> tuple[Array
 
 
 def solve(H: Array, b: Array) -> Array:
-    """H^-1 b for a symmetric H >= 0. It is singular where a control has neither cost nor effect."""
+    """H^-1 b for a symmetric H >= 0. It is singular where the cost is linear in a control."""
     _, solution, failed = lapack.dposv(H, b)
-    if failed and np.isfinite(H).all():
-        return np.linalg.lstsq(H, b)[0]
+    if failed:  # then a slope, however small, leads all the way to a bound
+        return lapack.dposv(H + np.diag(1e-10 * np.abs(H.diagonal()) + 1e-30), b)[1]
     return solution

@@ -40,10 +40,16 @@ def opaque(fun: Function, size: int, scale: Array, precision: float) -> Function
 
     def second(z: Array, *fixed: Array) -> Array:
         h = precision ** (1 / 4) * np.maximum(np.abs(z), scale)
-        steps, d = np.diag(h), len(z)
+        here, d = value(z, *fixed)[:, None], len(z)
+        rounding = 16 * precision * np.abs(here)
+        for _ in range(2):  # beside a large value, a small bend shows only over a longer step
+            hidden = np.abs(sum(neighbours(z, fixed, np.diag(h))) - 2 * here) < 100 * rounding
+            if not hidden.all(axis=0).any():
+                break
+            h = np.where(hidden.all(axis=0), 30 * h, h)
+        steps = np.diag(h)
         ahead, behind = neighbours(z, fixed, np.vstack([steps, steps[rows] + steps[columns]]))
-        here = value(z, *fixed)[:, None]
-        bends, rounding = ahead + behind - 2 * here, 16 * precision * np.abs(here)
+        bends = ahead + behind - 2 * here
         H = np.empty((size, d, d))
         H[:, range(d), range(d)] = bends[:, :d]
         H[:, rows, columns] = (bends[:, d:] - bends[:, rows] - bends[:, columns]) / 2

@@ -101,7 +101,7 @@ class Plant:
     def _broken(self, x: Array, u: Array) -> str | None:
         """No controller is exact on a real plant, so h must only come near 0, as a goal must."""
         if self.costs.h:
-            h = np.abs([self.costs.h.own(state) for state in x])
+            h = np.abs([self.costs.h.own(state) for state in x[: self.task.steps + 1]])
             if np.any(missed := h[-1] > NEAR * h.max(axis=0) + KEPT):
                 return f"final_equality {missed.argmax()} fails, by {h[-1, missed.argmax()]:.3g}"
         return self.costs.broken(x, u)
@@ -139,7 +139,7 @@ class Plant:
         episode = self.run(plan, N + 3 * wanted + 1, stop)
         ending = episode.ending
         if streak == wanted:
-            ending = self._broken(episode.x[: N + 1], episode.u[:N])
+            ending = self._broken(episode.x, episode.u)
         return replace(episode, plan=plan, success=not ending, held=not ending, ending=ending)
 
 
@@ -170,6 +170,9 @@ def simulate(
     """
     start = task.x0 if x0 is None else vector("x0", x0, len(task.x0))
     task = replace(task, x0=start, steps=task.steps if steps is None else steps)
+    if not callable(control):
+        raise ValueError("control must be a plan or a function; for controls u, lambda k, x: u[k]")
+    task.check_step(control)
     law = (lambda k, x: control(x)) if takes_step(control, 0) else control
     episode = Plant(plant, Costs(task)).run(
         lambda k, x: vector("the control", law(k, x.copy()), task.controls)

@@ -7,6 +7,7 @@ Otherwise it takes finite differences.
 import inspect
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -49,6 +50,11 @@ def takes_step(fun: Function, others: int) -> bool:
     except (TypeError, ValueError):  # compiled code has no signature
         return False
     needed = [p for p in parameters if p.kind < p.VAR_POSITIONAL and p.default is p.empty]
+    if len(needed) == others + 1 and (needed[-1].name == "dt" or needed[0].name == "t"):
+        names = ", ".join(p.name for p in needed)
+        raise ValueError(
+            f"a function of ({names}) would get the step k last; bind t or dt with a lambda"
+        )
     return len(needed) == others + 1
 
 
@@ -85,10 +91,19 @@ class Checked:
 
     def own(self, z: Array, k: int = 0) -> Array:
         """The user's function itself."""
-        return as_vector(self._call(z, self.steps[k] if self.timed else 0))
+        return self._at_step(z, self.steps[k] if self.timed else 0)
+
+    def has_changed(self) -> bool:
+        """Whether the function is no longer what was recorded, as when its setpoint was moved."""
+        return self._at_step(self.z, self.steps[0] - self.start).tobytes() != self.first.tobytes()
 
     def _at_step(self, z: Array, step: int) -> Array:
-        return as_vector(self._call(z, step))
+        value = as_vector(self._call(z, step))
+        if len(value) != self.size:
+            raise IndexError(
+                f"{self.name} returns {len(value)} entries here, and {self.size} at first"
+            )
+        return value
 
     def _call(self, z: Array, step: int) -> Any:
         z = z if isbox(z) else z.copy()  # it may change its arguments
@@ -120,8 +135,8 @@ class Checked:
                 self.own(self.z, -1)
         except LookupError as error:
             raise ValueError(
-                f"{self.name} fails at the step k = {self.steps[-1]}: {error!r}. A table needs"
-                " a row for every step that is planned, and MPC plans task.steps ahead"
+                f"{self.name} fails at the step k = {self.steps[-1]}: {error!r}. It must"
+                " work alike at every step, with a row in each table; MPC plans task.steps ahead"
             ) from error
 
     def _record(self) -> str | None:
@@ -130,7 +145,7 @@ class Checked:
         steps = 1e-5 * self.z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
         try:
             if self.timed:
-                self.schedule = Schedule(self._at_step, self.z, self.steps[0])
+                self.schedule = self.schedule or Schedule(self._at_step, self.z, self.steps[0])
                 self.table = self.schedule.table(self.steps)
             self._adopt(self.schedule.replay if self.schedule else self.own)
             arguments = points, *self._example[1:]
@@ -150,7 +165,7 @@ class Checked:
 
     def use_differences(self, why: str) -> None:
         self.slow, self.schedule = why, None
-        for _ in range(self.steps.stop - self.start + 1):
+        for _ in range(0 if self.start else self.steps.stop + 1):
             self._require_repeatable(self.z, 0, self.first)
         self.table = np.arange(len(self.steps), dtype=float)[:, None]
         self._adopt(self._differences)
@@ -163,13 +178,13 @@ class Checked:
         self.steps = range(self.steps.start + shift, self.steps.stop + shift)
         self._require_last_step()
         if self.schedule:
-            try:
-                known, self.table = self.schedule.varying, self.schedule.table(self.steps)
-                if known != self.schedule.varying:
-                    self._adopt(self.schedule.replay)
-            except TypeError as error:
-                self.first = self.own(self.z)
-                self.use_differences(str(error))
+            known = self.schedule.varying
+            with suppress(Exception):  # `_record` meets it again, and names it
+                self.table = self.schedule.table(self.steps)
+                if known == self.schedule.varying:
+                    return
+            if why := self._record():
+                self.use_differences(why)
 
     @cached_property
     def _differences(self) -> Function:
@@ -204,6 +219,10 @@ class Checked:
 
     def values(self, z: Array, k: int = 0) -> Array:
         return self._values(z, *self._context(z, k))
+
+    def all_at(self, z: Array, k: int) -> Array:
+        """The values for rows of z that all belong to one step."""
+        return self._values(z, *self._context(self.z, k))
 
     def jacobians(self, z: Array, k: int = 0) -> Array:
         """(rows, size, len(z))."""

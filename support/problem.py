@@ -8,9 +8,10 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
 from ocrl.support import Array, Function
-from ocrl.support.functions import Checked, as_vector
+from ocrl.support.functions import Checked, as_vector, takes_step
 from ocrl.support.task import Assumed, Task, with_cost, wrap
 
 STEEP = 3  # in `with_walls`, a bound costs so many times what the start does
@@ -22,8 +23,10 @@ def generic_point(task: Task) -> tuple[Array, Array]:
     """A state and a control of the task's own scale, with no zeros or symmetry to hide a fault."""
     rng = np.random.default_rng(0)
     x = task.x0 + rng.uniform(0.2, 0.4, len(task.x0)) * (task.target - task.x0)
-    x, u = (a + rng.uniform(0.01, 0.03, len(a)) * np.where(a, a, 1.0) for a in (x, task.u_rest))
-    return x, u
+    z, (low, high) = np.append(x, task.u_rest), np.hstack([task.x_bounds, task.u_bounds])
+    nudge = rng.uniform(0.01, 0.03, len(z)) * np.where(z, z, 1.0)
+    z = np.where((low < z + nudge) & (z + nudge < high), z + nudge, z - nudge)  # keep to the bounds
+    return z[: len(x)], z[len(x) :]
 
 
 def usual_size(task: Task) -> Array:
@@ -43,12 +46,29 @@ def of_the_end(name: str, fun: Function, size: int | None, task: Task) -> Checke
 
 
 def _checked_constraints(task: Task, g: Function) -> Checked:
-    """They reach x_N too, unless they look k up in a table of only N rows."""
-    name, example, size = "constraints(x, u)", generic_point(task), usual_size(task)
+    """g for the steps 0 to N. If it looks k up in a table of N rows, x_N gets the last of them."""
+    (x, u), N, timed = generic_point(task), task.steps, takes_step(g, 2)
+
+    def at(last: int) -> Checked:
+        def values(x: Array, u: Array, k: int) -> Array:
+            result = g(x, u, last if k == N else k) if timed else g(x, u)
+            if (
+                np.asarray(getval(result[0] if isinstance(result, list | tuple) else result)).dtype
+                == bool
+            ):
+                raise TypeError(
+                    "give numbers that must be at most 0, such as 2 - x[0] for x[0] >= 2"
+                )
+            result = as_vector(result)
+            return anp.where(result == -np.inf, -1.0, result)  # no limit at this step
+
+        fun = values if timed else lambda x, u: values(x, u, 0)
+        return Checked("constraints(x, u)", fun, None, (x, u), usual_size(task), range(N + 1))
+
     try:
-        return Checked(name, g, None, example, size, range(task.steps + 1))
+        return at(N)
     except ValueError:
-        return Checked(name, g, None, example, size, range(task.steps))
+        return at(N - 1)
 
 
 class Costs:
@@ -66,41 +86,30 @@ class Costs:
     def functions(self) -> list[Checked]:
         return [fun for fun in (self.stage, self.final, self.g, self.h) if fun]
 
-    def constraints(self, z: Array) -> Array:
-        """g (rows, p) at the rows of z from step 0 on; 0 past the end of a table."""
-        values = np.zeros((len(z), len(self.of_the_state)))
-        if self.g:
-            values[: len(self.g.steps)] = self.g.values(z[: len(self.g.steps)])
-        return values
+    def of_the_state(self, k: int) -> Array:
+        """Which entries of g do not depend on the control, at step k."""
+        z = self.g.z + self.g.scale * np.random.default_rng(0).normal(size=(16, len(self.g.z)))
+        other = np.hstack([z[:, : len(self.task.x0)], z[::-1, len(self.task.x0) :]])
+        one, two = self.g.all_at(z, k), self.g.all_at(other, k)
+        return np.all((one == two) | np.isnan(one + two), axis=0)
 
-    @cached_property
-    def of_the_state(self) -> Array:
-        """Which entries of g do not depend on the control."""
-        if not self.g:
-            return np.zeros(0, dtype=bool)
-        rng, n = np.random.default_rng(0), len(self.task.x0)
-        z = self.g.z + self.g.scale * rng.normal(size=(16, len(self.g.z)))
-        other = np.hstack([z[:, :n], z[::-1, n:]])
-        one, two = ([self.g.values(row) for row in rows] for rows in (z, other))
-        return np.array(np.isclose(one, two, rtol=0, atol=0, equal_nan=True).all(axis=0))
-
-    @cached_property
     def applies(self) -> Array:
         """(N + 1, p): g binds u_0 to u_(N-1); an entry on the state alone binds x_1 to x_N."""
-        applies = np.ones((self.task.steps + 1, len(self.of_the_state)), dtype=bool)
-        applies[0], applies[-1] = ~self.of_the_state, self.of_the_state
-        applies[len(self.g.steps) if self.g else 0 :] = False
+        applies = np.ones((self.task.steps + 1, self.g.size if self.g else 0), dtype=bool)
+        if self.g:
+            applies[0], applies[-1] = ~self.of_the_state(0), self.of_the_state(self.task.steps)
         return applies
 
-    def broken(self, x: Array, u: Array) -> str | None:
-        """Which constraint a trajectory breaks most, and where, by the user's own function."""
+    def broken(self, x: Array, u: Array, first: int = 0) -> str | None:
+        """Which constraint a trajectory from step `first` breaks most, by the user's own function."""
         if not self.g:
             return None
-        z = np.hstack([x, np.vstack([u, u[-1:]])])[: len(self.g.steps)]
-        g = np.array([self.g.own(row, k) for k, row in enumerate(z)])
-        g[1:] = np.where(self.applies[1 : len(g)], g[1:], 0.0)
+        z, N = np.hstack([x, np.vstack([u, u[-1:]])]), self.task.steps
+        g = np.array([self.g.own(row, min(k, N)) for k, row in enumerate(z, first)])
+        g[-1] = np.where(self.of_the_state(N), g[-1], 0.0)
         k, i = np.unravel_index(g.argmax(), g.shape)
-        return None if g[k, i] <= KEPT else f"constraint {i} fails at step {k}, by {g[k, i]:.3g}"
+        where = f"constraint {i} fails at step {first + k}"
+        return None if g[k, i] <= KEPT else f"{where}, by {g[k, i]:.3g}"
 
     def total(self, x: Array, u: Array) -> float:
         """J of (3); infinite for a trajectory that has blown up."""
@@ -115,8 +124,8 @@ class Costs:
 
     def is_convex(self, x: Array, u: Array) -> bool:
         """Whether `expand` had no negative curvature to drop along this trajectory."""
-        C = self.stage.hessians(np.hstack([x[:-1], u]))[1]
-        return bool(np.allclose(C, _convex(C), atol=1e-6 * np.abs(C).max()))
+        both = self.stage.hessians(np.hstack([x[:-1], u]))[1], self.final.hessians(x[-1:])[1]
+        return all(np.allclose(C, _convex(C), atol=1e-6 * np.abs(C).max()) for C in both)
 
     def of_resting(self, x: Array) -> float:
         """What one step at rest in the state x costs, with its share of c_N."""
@@ -132,6 +141,10 @@ class Costs:
     def scale(self) -> float:
         """The size of J: what staying at the start would cost."""
         return self.task.steps * self.excess(self.task.x0) or 1.0
+
+    def size(self, J: float) -> float:
+        """What a tolerance on J is a share of: |J|, unless that is nearly 0 or mostly a constant."""
+        return max(min(abs(J), self.scale), 1e-6 * abs(J), 1e-7 * self.scale)
 
 
 def _convex(C: Array) -> Array:

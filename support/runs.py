@@ -78,9 +78,9 @@ def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Functio
             if error := episode.fault:
                 break
             if episode.held:
-                reason = (
-                    f"converged: no better plan is in sight, and the best one {episode.outcome}"
-                )
+                if spent(seen) <= limit - 1:
+                    reason = "converged: no better plan is in sight"
+                reason += f", and the best one {episode.outcome}"
                 break
             idle = [e.plan and not (e.success or e.ending or e.kept.any()) for e in seen[-STUCK:]]
             if all(idle):

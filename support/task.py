@@ -61,6 +61,10 @@ class Task:
     tolerance: Any = None
 
     def __post_init__(self) -> None:
+        for name in ("cost", "final_cost", "constraints", "final_equality"):
+            fun = getattr(self, name)
+            if not callable(fun) and (fun is not None or name == "cost"):
+                raise ValueError(f"{name} must be a function, not {fun!r}")
         x0 = vector("x0", self.x0)
         n, m = len(x0), self._count_controls()
         steps = whole("steps", self.steps, 1)
@@ -126,9 +130,9 @@ class Task:
         return bool(np.all(self.away(x[-1]) <= slack * self.allowed(x)))
 
     def check_step(self, f: Function) -> None:
-        """Refuse dynamics from `rk4` or `load_model` that were made for another sample time."""
+        """Refuse dynamics, a model or a plan that were made for another sample time."""
         if not np.isclose(dt := getattr(f, "dt", self.dt), self.dt):
-            raise ValueError(f"the dynamics step by {dt} s, but task.dt is {self.dt} s")
+            raise ValueError(f"this was made for steps of {dt} s, but task.dt is {self.dt} s")
 
     def inside(self, x: Array) -> bool:
         """Whether the state, or every row of states, is finite and within `x_bounds`."""

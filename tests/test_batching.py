@@ -7,6 +7,7 @@ from autograd import grad, jacobian
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ocrl.support import batching
 from ocrl.support.batching import batched, with_jacobian
 
 M = np.arange(9.0).reshape(3, 3) % 4 + np.eye(3)
@@ -34,7 +35,9 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("rows", [1, 3, 7])
-def test_replay(name, rows):
+def test_replay(name, rows, monkeypatch):
+    if name != "no rule":
+        monkeypatch.delattr(batching, "_one_by_one")  # that would be right, but slow
     fun, example = FUNCTIONS[name], np.array([0.3, -0.7, 1.1])
     x = np.random.default_rng(rows).normal(size=(rows, 3))
     replay, expected = batched(fun, example), np.array([fun(row) for row in x])

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from problems import Linear, pendulum
+from systems import SYSTEMS
 
 import ocrl
 
@@ -210,3 +211,85 @@ def test_pictures_of_any_result(tmp_path):
     with pytest.raises(ValueError, match=r"\(P, 2\)"):
         ocrl.animate(episode, lambda x: [1, 2, 3])
     plt.close("all")
+
+
+@both
+def test_the_holding_law_may_not_break_a_constraint(planner):
+    forbidden = planner(MASS.f, MASS.task(40, constraints=lambda x, u: 0.5 - x[0]))
+    assert not forbidden.converged and "goal itself" in forbidden.reason
+    gap = MASS.task(3, constraints=lambda x, u: 0.2 - (x[0] - 1) ** 2)
+    assert not planner(MASS.f, replace(gap, final_cost=None)).converged
+
+
+@both
+def test_a_cost_that_is_linear_in_the_control(planner):
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=20, u_bounds=(0, 1),
+        cost=lambda x, u: 0.1 * u[0], final_cost=lambda x: -x[0],
+    )  # fmt: skip
+    assert planner(MASS.f, task).cost == pytest.approx(-0.5, abs=1e-4)
+
+
+@both
+def test_a_constant_in_the_cost_changes_nothing(planner):
+    f, task = pendulum()
+    offset = planner(f, replace(task, cost=lambda x, u: task.cost(x, u) + 1e5))
+    assert offset.cost - 120e5 == pytest.approx(30.697, abs=0.01)
+
+
+def test_a_parked_car_without_a_goal_gets_going():
+    f, task = SYSTEMS["car"]
+    task = replace(task, goal=None, steps=40, cost=lambda x, u: 0.01 * u @ u)
+    assert max(planner(f, task).cost for planner in (ocrl.ilqr, ocrl.collocation)) < 10  # of 80
+    assert abs(ocrl.simulate(f, ocrl.mpc(f, task), task, steps=80).x[-1, 1]) < 1
+
+
+@pytest.mark.parametrize("steps", [50, 60, 80])
+def test_an_obstacle_exactly_on_the_line(steps):
+    f, task = courses.post()
+    task = replace(
+        task, steps=steps, constraints=lambda x, u: 0.5 - (x[0] - 2) ** 2 - (x[1] - 1) ** 2
+    )
+    assert ocrl.collocation(f, task).converged
+
+
+def test_constraints_in_tables_of_n_rows_with_steps_that_have_no_limit():
+    limit = np.where(np.arange(10) > 4, 1.0, np.inf)
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=10, cost=lambda x, u: 0.01 * u @ u,
+        final_cost=lambda x: (x[0] - 5) ** 2, constraints=lambda x, u, k: x[0] - limit[k],
+    )  # fmt: skip
+    assert ocrl.collocation(MASS.f, task).x[-1, 0] == pytest.approx(1, abs=1e-4)
+    with pytest.raises(ValueError, match="at most 0"):
+        ocrl.collocation(MASS.f, replace(task, constraints=lambda x, u: x[0] >= 2))
+
+
+def test_mpc_sees_a_constraint_come_on_and_a_setpoint_move():
+    target = np.zeros(1)
+    task = ocrl.Task(
+        x0=[0, 0], dt=0.1, steps=15, cost=lambda x, u: (x[0] - target[0]) ** 2 + 0.01 * u @ u,
+        constraints=lambda x, u, k: (k > 20) * u[0] ** 2 - 1,
+    )  # fmt: skip
+    control = ocrl.mpc(MASS.f, task)
+
+    def operator(k, x):
+        target[0] = -2 * (k > 25)
+        return control(k, x)
+
+    episode = ocrl.simulate(MASS.f, operator, task, steps=80)
+    assert episode.success and episode.x[-1, 0] == pytest.approx(-2, abs=0.05)
+    assert episode.u.min() < -0.9 and not control.failures
+
+
+def test_mpc_meets_a_step_that_cannot_be_recorded_like_the_others():
+    task = ocrl.Task(
+        x0=[1, 1], dt=0.1, steps=8, cost=lambda x, u, k: x[0 if k < 12 else 1] ** 2 + 0.01 * u @ u
+    )
+    assert ocrl.simulate(MASS.f, ocrl.mpc(MASS.f, task), task, steps=20).x[-1, 1] == pytest.approx(
+        0, abs=0.02
+    )
+
+
+def test_a_third_parameter_that_is_not_the_step():
+    with pytest.raises(ValueError, match=r"\(x, u, dt\) would get the step"):
+        ocrl.ilqr(lambda x, u, dt: x + dt * u, MASS.task())

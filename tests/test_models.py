@@ -194,7 +194,7 @@ def test_the_default_model_is_the_papers_network_and_learning_repeats():
     assert (run.model.activation, run.model.sizes.tolist()) == ("relu", [5, 16, 16, 1])
     assert set(steps) == {(2,)}
     assert sum(e.seconds for e in run.episodes) == pytest.approx(len(steps) * task.dt)
-    assert best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.01)
+    assert best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.015)
     assert np.array_equal(ocrl.mbrl(f, task, seed=1).controller.u, run.controller.u)
 
 

@@ -183,3 +183,15 @@ def test_a_prior_and_a_cost_in_plain_python():
         run = ocrl.mbrl(f, task, prior=prior, prior_params=[1.2, 8], units=4)
     assert run.success and np.allclose(run.model.fitted_params, [1, 9.81], rtol=0.05)
     assert sorted("prior(x" in str(notice.message) for notice in notices) == [False, True]
+
+
+def test_differences_of_a_large_cost():
+    task = replace(MASS.task(50), x0=[1e5, 0], cost=lambda x, u: math.fsum(x**2) + 0.01 * u[0] ** 2)
+    plan = ocrl.collocation(MASS.f, task)
+    assert plan.cost == pytest.approx(MASS.riccati(50)[1] * (1e5 / 5) ** 2, rel=1e-4)
+
+
+def test_a_function_that_is_defined_only_within_the_bounds():
+    task = MASS.task(20, u_bounds=(-2, 0))
+    task = replace(task, goal=None, cost=lambda x, u: x[0] ** 2 + 0.1 * math.sqrt(-u[0]) ** 4)
+    assert ocrl.ilqr(MASS.f, task).converged
