@@ -92,6 +92,7 @@ class AsPrinted:
     settings: Settings
     rng: np.random.Generator
     patience = 10  # episodes without a gain: under Euler's rule (17), their cost scatters
+    wall = 0.45  # of the way to a state's bound is costly: those plans also need room to err
 
     def explore(self, data: list[Episode]) -> Iterator[Episode]:
         """Section 6.1: five episodes of controls from a uniform distribution."""
@@ -111,10 +112,9 @@ class AsPrinted:
     def plan(self, model: Model, last: Plan | None, data: list[Episode]) -> Plan:
         """Algorithm 2 starts from rest, or from the last plan if that does better on the model."""
         task, costs = self.plant.task, self.plant.costs
-        problem = Problem(model, with_walls(task, costs, share=0.45))  # (7)
-        guesses = [(None, np.tile(task.u_rest, (task.steps, 1)))] + (
-            [(last.x, last.u)] if last else []
-        )
+        problem = Problem(model, with_walls(task, costs, self.wall))  # (7)
+        guesses: list[Any] = [(None, np.tile(task.u_rest, (task.steps, 1)))]
+        guesses += [(last.x, last.u)] if last else []
         x, u = min(guesses, key=lambda guess: problem.costs.total(*first_rollout(problem, *guess)))
         return algorithm_2(problem, x, u, iterations=80, tolerance=1e-5)
 
@@ -149,9 +149,7 @@ def mbrl(
     rng, sensors = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     options, box = Settings.read(settings, paper), checked_plant(plant, task, noise, sensors)
     if options.planner == "ilqr" and (task.constraints or task.final_equality):
-        raise ValueError(
-            'iLQR cannot keep constraints or a final_equality: use planner="collocation"'
-        )
+        raise ValueError('iLQR keeps no constraints or final_equality: use planner="collocation"')
     printed = AsPrinted(box, options, rng)
     if prior is not None or prior_params is not None:
         steps: Any = Learner(box, options, rng, *checked_prior(box.costs, prior, prior_params))

@@ -107,6 +107,6 @@ def refuse_a_coarse_step(problem: Problem, x: Array, u: Array) -> None:
         error = np.abs(finer(x[k], u[k], problem.f.steps[k]) - problem.f.own(z, k))
         if np.any(error > COARSE * scale):
             raise ValueError(
-                f"dt = {problem.task.dt:g} s is too long for this ODE: at step {k}, two half steps of RK4"
-                f" end {error} from one whole step. Shorten dt, or take several steps of rk4 in f"
+                f"dt = {problem.task.dt:g} s is too long for this ODE: at step {k}, two half steps"
+                f" of RK4 end {error} from a whole one. Shorten dt, or take several steps in f"
             )

@@ -101,7 +101,7 @@ class Costs:
         return applies
 
     def broken(self, x: Array, u: Array, first: int = 0) -> str | None:
-        """Which constraint a trajectory from step `first` breaks most, by the user's own function."""
+        """Which constraint a trajectory from step `first` breaks most, and where."""
         if not self.g:
             return None
         z, N = np.hstack([x, np.vstack([u, u[-1:]])]), self.task.steps
@@ -143,7 +143,7 @@ class Costs:
         return self.task.steps * self.excess(self.task.x0) or 1.0
 
     def size(self, J: float) -> float:
-        """What a tolerance on J is a share of: |J|, unless that is nearly 0 or mostly a constant."""
+        """What a tolerance on J is a share of: |J|, unless it is nearly 0 or mostly a constant."""
         return max(min(abs(J), self.scale), 1e-6 * abs(J), 1e-7 * self.scale)
 
 
