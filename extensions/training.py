@@ -106,7 +106,7 @@ def _fit_network(model: Model, data: Samples, settings: Settings, rng: Generator
     error = _error(model, model.step, data, settings.robust)
     variance = _variance(model, sizes**2 / settings.decay)
     weights = np.append(model.weights, sizes * weights)
-    return replace(model, weights=minimise(error, weights, data, variance, left))
+    return replace(model, weights=minimise(error, weights, data, variance, left.max()))
 
 
 def _error(model: Model, step: Function, data: Samples, robust: bool = False) -> Function:

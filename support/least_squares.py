@@ -106,17 +106,17 @@ class LeastSquares:
 
 
 def minimise(
-    error: Function, weights: Array, data: Sequence[Array], variance: Function, unit: Any = 1.0
+    error: Function, weights: Array, data: Sequence[Array], variance: Function, unit: float = 1.0
 ) -> Array:
     """Fit a model's weights to rows of data, given its standardized error(weights, *sample).
 
     The weights decay as under a Bayesian prior with variance(weights) that takes the remaining
     error for the noise. So clean data are fitted closely, noisy data are not, and neither needs a
-    setting. Each entry of the error is counted in its `unit`.
+    setting. The error is counted in multiples of `unit`.
     """
     example = [rows[0] for rows in data]
     count = len(data[0]) * len(error(weights, *example))
-    enough = (ACCURATE / np.max(unit)) ** 2
+    enough = (ACCURATE / unit) ** 2
 
     def decay(weights: Array, loss: float) -> Array:
         return (loss + enough) / count / variance(weights)
