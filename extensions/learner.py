@@ -31,6 +31,7 @@ from ocrl.support.settings import Settings
 # Iterations and tolerances. A learned model deserves no finer plan.
 BY_COLLOCATION, BY_ILQR = (80, 1e-4), (25, 1e-3)
 HORIZONS = (SHORT, 0.7, 1.0)  # shares of the task's own, tried until one is long enough
+TRIES = 3  # for a fresh plan after a success, when its failure would end learning in a poor minimum
 WALL = 0.2  # of the way to each of `x_bounds`: leaves iLQR's plan room for the model's error
 WIDTH = 0.05  # of the data's deviation: a few samples wide, and straight for a smooth plant
 ANCHORS = 10  # samples at the goal; one alone would count as an outlier
@@ -78,8 +79,9 @@ class Learner:
         if settings.distrust:
             task = caution.wary(task, model, settings.distrust * costs.excess(task.x0))
         if settings.planner == "ilqr":
+            tries = TRIES if any(e.success for e in data) else 1
             kind = Smoothed if settings.smooth else Problem
-            plan = self._by_ilqr(kind(model, with_walls(task, costs, WALL)), guesses)
+            plan = self._by_ilqr(kind(model, with_walls(task, costs, WALL)), guesses, tries)
         else:
             task = caution.with_reserve(task, data) if settings.reserve else task
             task = caution.with_margin(task, costs, data) if costs.g else task
@@ -99,16 +101,16 @@ class Learner:
         plans = [with_restarts(attempt, problem, guess, BY_COLLOCATION[0]) for guess in guesses]
         return min(plans, key=lambda p: (not self.plant.task.inside(p.x), not p.converged, p.cost))
 
-    def _by_ilqr(self, problem: Problem, guesses: list[Plan | None]) -> Plan:
+    def _by_ilqr(self, problem: Problem, guesses: list[Plan | None], tries: int) -> Plan:
         """Refine the best guess that gets to the goal. If none does, try the fresh one as it is."""
-        plans = [guess or self._afresh(problem) for guess in guesses]
+        plans = [guess or self._afresh(problem, tries) for guess in guesses]
         tried = [followed(problem, plan) for plan in plans]
         best = min(tried, key=lambda plan: (not plan.converged, plan.cost))
         if not best.converged and guesses[-1] is None and plans[-1].converged:
             return plans[-1]  # it gets there, but the model does not yet know how to stay
         return steadied_ilqr(problem, best.x, best.u, *BY_ILQR)
 
-    def _afresh(self, problem: Problem) -> Plan:
+    def _afresh(self, problem: Problem, tries: int) -> Plan:
         """A plan over the shortest horizon that gets to the goal."""
         task = problem.task
         u = shaken(problem, np.tile(task.u_rest, (task.steps, 1)), self.rng)
@@ -118,6 +120,8 @@ class Learner:
             u[: len(plan.u)] = plan.u
             if arrives := task.at_goal(plan.x, ROUGHLY):
                 break
+        if not arrives and tries > 1:
+            return self._afresh(problem, tries - 1)
         return replace(extended(plan, task.steps), converged=arrives)
 
     def apply(self, plan: Plan, model: Any, data: list[Episode]) -> Episode:

@@ -9,6 +9,7 @@ from problems import pendulum
 
 import ocrl
 from ocrl.commands import machines
+from ocrl.extensions import learner as learning
 from ocrl.extensions.exploration import pushes
 from ocrl.extensions.learner import Learner, Smoothed
 from ocrl.extensions.training import fit_model
@@ -51,6 +52,21 @@ def test_a_fresh_plan_swings_up_early_even_after_a_poor_one(true):
     f, best = true
     late = ocrl.ilqr(f, machines.builtin("cartpole")[1], np.zeros(250), iterations=10)
     assert learner(**NETWORK).plan(f, late, []).cost < 1.02 * best.cost < 0.3 * late.cost
+
+
+def test_after_a_success_a_fresh_plan_that_fails_is_tried_again(true, monkeypatch):
+    f, best = true
+    steps, shakes = learner(**NETWORK), [np.zeros((250, 1))]
+    late = ocrl.ilqr(f, steps.plant.task, np.zeros(250), iterations=40)
+    with monkeypatch.context() as patch:
+
+        def shaken(problem, u, rng):  # the first try gets no iteration
+            patch.setattr(learning, "FIRST_GUESS", (0 if shakes else 25, 3e-3))
+            return shakes.pop() if shakes else u
+
+        patch.setattr(learning, "shaken", shaken)
+        plan = steps.plan(f, late, [replace(steps.plant.follow(late), success=True)])
+    assert plan.cost < 1.02 * best.cost
 
 
 def test_ilqr_is_walled_off_from_the_end_of_the_track(true):
