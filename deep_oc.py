@@ -36,6 +36,11 @@ STEPS = 5  # on one draw of samples: with more, (10) comes to hold at these alon
 SOLVED = 1e-9  # a loss below which further steps change no cost
 
 
+def acceleration(policy: Function, q: Array) -> Array:
+    """The paper's feedback law u (n,) at one q (n,): how the velocity from `policy` changes."""
+    return make_jvp(policy)(q)(policy(q))  # (2)
+
+
 def momentum(cost: Function, policy: Function, q: Array) -> Array:
     """p = dr/dv at one q (n,), with the velocity from `policy`."""
     return grad(cost, 1)(q, policy(q))
@@ -59,9 +64,13 @@ class Policy:
     high: Array
     speed: Array  # (n,): the size of each velocity
 
+    def inputs(self, q: Array) -> Array:
+        """What the network sees: the box, scaled to run from -1 to 1."""
+        return (2 * q - (self.high + self.low)) / (self.high - self.low)
+
     def velocity(self, weights: Array, q: Array) -> Array:
         """pi at one point, for any weights."""
-        q = (2 * q - (self.high + self.low)) / (self.high - self.low)
+        q = self.inputs(q)
         gain = anp.reshape(weights[-self.sizes[-1] * len(q) :], (-1, len(q)))
         layers = unpack(weights, self.sizes.tolist())
         return self.speed * (gain @ q + network(layers, q, "tanh"))

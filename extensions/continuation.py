@@ -34,9 +34,14 @@ def viscous_residual(
     return error
 
 
+def falling(discount: float, rate: float) -> list[float]:
+    """The discounts of the first stages, for a problem that moves at this rate."""
+    return np.geomspace(discount + SHORT_SIGHT * rate, discount, DISCOUNTS).tolist()
+
+
 def schedule(discount: float, rate: float, unit: Array, nu: float) -> list[tuple[float, Array]]:
     """The discount and the viscosity of each stage: a multiple of `unit`, but at least `nu`."""
-    discounts = np.geomspace(discount + SHORT_SIGHT * rate, discount, DISCOUNTS)
+    discounts = falling(discount, rate)
     first, *later = np.maximum(np.outer(VISCOSITIES, unit), nu)
     return [(high, first) for high in discounts] + [(discount, lower) for lower in later]
 

@@ -5,7 +5,7 @@ A policy's input x = (q, z) joins the n coordinates q and the extra inputs z, wh
 
 import warnings
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,15 @@ import autograd.numpy as anp
 import numpy as np
 from numpy.random import Generator
 
-from ocrl.deep_oc import SAMPLES, WIDTH, Policy, random_policy, residual, train
-from ocrl.extensions.continuation import DISCOUNTS, cheapest, lattice, schedule, viscous_residual
+from ocrl.deep_oc import SAMPLES, WIDTH, Policy, acceleration, random_policy, residual, train
+from ocrl.extensions.bellman import Network, policy_iteration
+from ocrl.extensions.continuation import DISCOUNTS, cheapest, falling, lattice, schedule, viscous_residual
 from ocrl.extensions.policy_check import Objective, Paths, rollout_costs, self_check, survey
 from ocrl.extensions.ridges import sharpen
+from ocrl.extensions.systems import PLANS, Planned, System
 from ocrl.support import Array, Function, Say, storage
 from ocrl.support.arguments import not_negative, positive, vector, whole
+from ocrl.support.batching import batched
 
 MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs
@@ -30,6 +33,8 @@ JUDGES = 500  # starts whose rollouts choose a stage: enough for some to lie nea
 MARGIN, SPREAD = 0.03, 1.5  # samples reach past the paths: in half-widths, and deviations of noise
 PRINTED_STAGES = 30  # with paper=True: enough to settle on a root
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
+ITERATIONS = ((16, 1500, 60), (24, 3000, 100))  # with dynamics: width, samples and stages of a try
+INSTANT = 0.01  # of the time to cross the box: a velocity that is held so long is as if continuous
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,26 +44,75 @@ class CheckedPolicy(Policy):
     gap: float  # the self-check: 0.01 is 1% costlier than direct optimisation
 
     def __call__(self, q: Any, z: Any = ()) -> Array:
-        n = len(self.speed)
+        return self._at(self.rows, q, z)
+
+    def acceleration(self, q: Any, z: Any = ()) -> Array:
+        """The paper's feedback law: u, the second derivative of q in (2)."""
+        return self._at(self._accelerations, q, z)
+
+    @property
+    def n(self) -> int:
+        """How many of the inputs are not extra."""
+        return len(self.speed)
+
+    @cached_property
+    def _accelerations(self) -> Function:
+        def at(x: Array) -> Array:
+            q, z = x[: self.n], x[self.n :]
+            return acceleration(lambda q: self.velocity(self.weights, anp.concatenate([q, z])), q)
+
+        return batched(at, self.low)
+
+    def _at(self, rows: Function, q: Any, z: Any) -> Array:
+        n = self.n
         q, z = _points("q", q, n), _points("z, the extra input,", z, len(self.low) - n)
         if q.ndim == z.ndim == 2 and len(q) != len(z):
             raise ValueError(f"q has {len(q)} rows, but z has {len(z)}")
         x = np.empty((*(q.shape[:-1] or z.shape[:-1]), len(self.low)))
         x[..., :n], x[..., n:] = q, z
-        return np.array(self.rows(x)) if x.size else x[:, :n]
+        return np.array(rows(x))
 
     def __repr__(self) -> str:
-        n = len(self.speed)
-        return f"Policy(coordinates={n}, extra_inputs={len(self.low) - n}, gap={self.gap:.2g})"
+        extra = len(self.low) - self.n
+        return f"Policy(coordinates={self.n}, extra_inputs={extra}, gap={self.gap:.2g})"
 
     def save(self, path: str | Path) -> None:
         """Write the policy for `load_policy`."""
         storage.save(path, "policy", {f.name: getattr(self, f.name) for f in fields(self)})
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class ControlPolicy(CheckedPolicy, Network):
+    """Call it as `policy(x)` for the controls, within their bounds, at one state or rows."""
+
+    u_bounds: Array  # (2, m): low and high
+    dt: float  # for how long each control is to be held; 0 if it is the paper's velocity
+
+    def velocity(self, weights: Array, q: Array) -> Array:
+        low, high = self.u_bounds
+        return anp.minimum(anp.maximum(super().velocity(weights, q), low), high)
+
+    def acceleration(self, q: Any, z: Any = ()) -> Array:
+        if self.dt:
+            raise ValueError("(2) is for dq/dt = v. With dynamics, policy(x) is the feedback law")
+        return super().acceleration(q, z)
+
+    @property
+    def n(self) -> int:
+        return len(self.low)
+
+    def __repr__(self) -> str:
+        step = f", dt={self.dt:g}" if self.dt else ""
+        return f"Policy(states={self.n}, controls={len(self.speed)}{step}, gap={self.gap:.2g})"
+
+
 def load_policy(path: str | Path) -> CheckedPolicy:
     """Read what `policy.save` or a command wrote."""
-    return CheckedPolicy(**storage.load(path, "policy", [f.name for f in fields(CheckedPolicy)]))
+    arrays = storage.load(path, "policy", [f.name for f in fields(CheckedPolicy)])
+    with storage.reading(path, "policy"):
+        policy = (ControlPolicy if "u_bounds" in arrays else CheckedPolicy)(**arrays)
+        policy.rows(policy.low)  # the arrays must fit together
+    return policy
 
 
 def deep_oc(
@@ -71,6 +125,9 @@ def deep_oc(
     paper: bool = False,
     *,
     extra: Any = None,
+    dynamics: Function | None = None,
+    u_bounds: Any = None,
+    angles: Any = (),
     say: Say = lambda line: None,
 ) -> CheckedPolicy:
     """Learn the optimal policy for cost(q, v) from every start q between `low` and `high`.
@@ -79,6 +136,10 @@ def deep_oc(
     noise: sigma of the transition noise dq = v dt + sigma dW to train for.
     paper: train on (11) as printed, from random weights. The result is often not optimal.
     extra: (low, high) of extra inputs z, such as a target: cost(q, v, z) gives policy(q, z).
+    dynamics: f(x, u) -> the state f.dt later, from `rk4` or learned. Then cost(x, u) is per second,
+        and policy(x) gives the control to hold for f.dt.
+    u_bounds: (low, high) of the controls; without dynamics, of the velocity, as U in (1).
+    angles: the entries of the state, in radians, for which a whole turn gives the same pose.
     say: gets a few lines of progress.
 
     Raises a ValueError if the policy fails its self-check, unless `paper` is set.
@@ -86,9 +147,19 @@ def deep_oc(
     (noise,), rng = not_negative("noise", noise, 1), np.random.default_rng(whole("seed", seed, 0))
     if noise and paper:
         raise ValueError(f"noise must be 0 with paper=True, but is {noise}")
-    objective = Objective(cost, *_read_box(low, high, extra), positive("discount", discount))
+    (low, high, n), discount = _read_box(low, high, extra), positive("discount", discount)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Output seems independent")  # a cost that is linear in q
+        if dynamics is not None or u_bounds is not None or np.size(angles):
+            if noise or paper or extra is not None:
+                raise ValueError("noise, paper and extra do not go with dynamics, u_bounds or angles")
+            with np.errstate(all="ignore"):
+                f = dynamics
+                if f is None:
+                    f = _integrator(Objective(cost, low, high, n, discount))
+                system = System(cost, f, low, high, discount, u_bounds, angles)
+                return _with_dynamics(system, 0.0 if dynamics is None else system.dt, rng, say)
+        objective = Objective(cost, low, high, n, discount)
         if paper:
             return _checked(
                 objective, _as_printed(objective, rng, say), survey(objective, rng), say
@@ -110,6 +181,38 @@ def deep_oc(
             " widen the cost's wells and hills, or try another seed"
         )
     return policy
+
+
+def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> ControlPolicy:
+    judges = lattice(rng, system.low, system.high, (JUDGES, len(system.low)))
+    planned = Planned(system, judges[:PLANS])
+
+    def J(network: Network) -> float:
+        policy = partial(system.bounded, network.rows)
+        cost = system.follow(policy, judges, system.horizon, system.discount)[1].mean()
+        return np.nan_to_num(cost, nan=np.inf)
+
+    for width, samples, stages in ITERATIONS:
+        say(f"training: up to {stages} stages of policy iteration, with {width} units a layer")
+        discounts = falling(system.discount, system.rate) + [system.discount] * (stages - DISCOUNTS)
+        networks = [*policy_iteration(system, planned.box, discounts, width, samples, rng)]
+        best = min(networks[-len(networks) // 3 :], key=J)  # the last stage need not be the best
+        gap = planned.gap(partial(system.bounded, best.rows))
+        say(f"self-check: {100 * gap:.3g}% costlier than iLQR from each start")
+        if gap <= FAILED_GAP:
+            parts = {f.name: getattr(best, f.name) for f in fields(best)}
+            return ControlPolicy(**parts, gap=gap, u_bounds=system.bounds, dt=dt)
+    raise ValueError(
+        f"the self-check failed: the policy is {100 * gap:.3g}% costlier than iLQR from each start."
+        " Shrink the box to states from which the task can be done, or try another seed"
+    )
+
+
+def _integrator(objective: Objective) -> Function:
+    """The paper's dynamics dq/dt = v, in short steps."""
+    f: Any = lambda q, v: q + f.dt * v  # noqa: E731
+    f.dt = INSTANT / max(objective.rates.max(), objective.discount)
+    return f
 
 
 def _checked(objective: Objective, policy: Policy, best: list[Paths], say: Say) -> CheckedPolicy:

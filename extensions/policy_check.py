@@ -179,9 +179,14 @@ def self_check(
         # Counted from the floor, a constant in r does not matter. Where the best paths cost no more
         # than that, the measure is a small part of what a short wait would cost.
         wait = (resting[:, 0].mean() - discount * paths.floor) / (discount + objective.rates.max())
-        scale = max(paths.costs.mean() - paths.floor, 1e-3 * wait, 1e-9 * abs(paths.floor), 1e-12)
-        gaps.append(float(np.maximum(excess, 0).mean() / scale))  # a lucky start hides no bad one
+        gaps.append(excess_share(excess, paths.costs, paths.floor, 1e-3 * wait))
     return max(gaps)
+
+
+def excess_share(excess: Array, best: Array, floor: float, least: float = 0.0) -> float:
+    """The mean `excess`, as a share of what the `best` cost above the floor, or of `least`."""
+    scale = max(best.mean() - floor, least, 1e-9 * abs(floor), 1e-12)
+    return float(np.maximum(excess, 0).mean() / scale)  # a lucky start hides no bad one
 
 
 def best_paths(

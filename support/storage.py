@@ -10,7 +10,7 @@ import numpy as np
 
 from ocrl.support import Function
 
-VERSIONS = {"model": 2, "controller": 2, "policy": 1}
+VERSIONS = {"model": 2, "controller": 2, "policy": 2}
 CLASSES: dict[str, Any] = {}  # the only ones that a file may name
 
 Class = TypeVar("Class", bound=type)

@@ -1,0 +1,165 @@
+"""Deep Optimal Control for any dynamics: a network inside Bellman's equation.
+
+Lutter and Peters (10) is the condition of optimality for dx/dt = u. At the sample time of any
+f it is, with gamma = exp(-lambda dt),
+
+    V(x) = min over u of Q(x, u),   Q(x, u) = r(x, u) dt + gamma V(f(x, u)).
+
+Policy iteration solves it, with one network for the policy and one for V. Each stage finds Q by
+short rollouts on f that end in V, fits V to it, and fits the policy to a Newton step on it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+
+import autograd.numpy as anp
+import numpy as np
+from numpy.random import Generator
+
+from ocrl.deep_oc import Policy, random_policy
+from ocrl.extensions.continuation import lattice
+from ocrl.extensions.systems import FAR, System
+from ocrl.support import Array, Function
+from ocrl.support.batching import batched
+from ocrl.support.least_squares import LeastSquares
+
+PROBE = 0.2  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
+OVERSHOOT = 0.3  # of the reach: so far past its bound, a control stays there despite fitting errors
+FRESH = 0.4  # the share of the samples that start anew at each stage; the rest follow the policy
+LIFT = 0.1  # of V's mean: errors count relative to V plus this, so most near the goal
+SURVEYED = 4  # samples for each one that is fitted: a rollout costs less than a row of the fit
+STEPS, DAMPING = 2, 1e-5  # of a stage's fit: a short step, so that it keeps what others taught it
+SETTLED = 3e-4  # of the controls' size: a Newton step that needs no further stage
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Policy):
+    """The paper's network, which sees each of the `angles` as its sine and cosine."""
+
+    angles: Array
+
+    def inputs(self, q: Array) -> Array:
+        others = super().inputs(q)[np.delete(np.arange(len(q)), self.angles)]
+        return anp.concatenate([others, anp.sin(q[self.angles]), anp.cos(q[self.angles])])
+
+
+def policy_iteration(
+    system: System, box: Array, discounts: Sequence[float], width: int, N: int, rng: Generator
+) -> Iterator[Network]:
+    """Yield the policy after each stage, which has its discount and fits N samples."""
+    n, m, reach = len(system.low), len(system.reach), system.reach
+    pi = _untrained(system, box, reach, width, 0.01, rng)
+    root = _untrained(system, box, np.ones(n + 1), width, 0.1, rng)
+
+    def value(weights: Array, x: Array) -> Array:
+        """V as a sum of squares: it has a floor, and the linear law makes it exact for an LQR."""
+        return anp.sum(root.velocity(weights, x) ** 2, keepdims=True)
+
+    def value_error(weights: Array, x: Array, target: Array) -> Array:
+        return anp.sqrt(value(weights, x) / target) - 1
+
+    def policy_error(weights: Array, x: Array, least: Array, most: Array, L: Array) -> Array:
+        u = pi.velocity(weights, x)
+        return L @ ((anp.minimum(u - least, 0) + anp.maximum(u - most, 0)) / reach)
+
+    fit_V = _fitter(value_error, N, rng, root.weights, pi.low, np.ones(1))
+    fit_pi = _fitter(policy_error, N, rng, pi.weights, pi.low, reach, reach, np.eye(m))
+    V, controls = batched(value, root.weights, pi.low), batched(pi.velocity, pi.weights, pi.low)
+    x, unit = lattice(rng, system.low, system.high, (SURVEYED * N, n)), 0.0  # V starts as 0
+    for discount in discounts:
+        policy = partial(system.bounded, partial(controls, pi.weights))
+        u = policy(x)
+        ends, J, kept = try_controls(system, policy, x, u, discount)
+        Q = J + kept * unit * V(root.weights, ends.reshape(-1, n)).reshape(J.shape)
+        target = Q[0] - Q[0].min()  # a constant in V changes no control
+        target += LIFT * (target.mean() or 1.0)
+        unit = target.mean()
+        root = replace(root, weights=fit_V(root.weights, x, target[:, None] / unit))
+        better, L = newton_step(system, u, Q / target)
+        pi = replace(pi, weights=fit_pi(pi.weights, x, *_acceptable(system, better), L))
+        yield pi
+        if discount == discounts[-1] and np.all((better - u).std(axis=0) < SETTLED * u.std(axis=0)):
+            return
+        x = system.wrapped(ends[0])
+        anew = (rng.random(len(x)) < FRESH) | np.any(np.abs(Policy.inputs(pi, x)) > FAR, axis=1)
+        x[anew] = lattice(rng, system.low, system.high, (anew.sum(), n))
+
+
+def try_controls(
+    system: System, policy: Function, x: Array, u: Array, discount: float
+) -> tuple[Array, Array, float]:
+    """From each of N rows x: one step with u or a control near it, and then more under the policy.
+
+    Returns where these end (options, N, n), what they cost (options, N), and the discount by then.
+    The options are u, each control raised, each lowered, and each pair raised.
+    """
+    h, (low, high), gamma = PROBE * system.reach, system.bounds, np.exp(-discount * system.dt)
+    moves = [0 * h, *np.diag(h), *-np.diag(h), *map(sum, combinations(np.diag(h), 2))]
+    options = u.clip(low + h, high - h) + np.array(moves)[:, None]
+    after, r = system.step(np.tile(x, (len(moves), 1)), np.vstack(options))
+    steps = system.steps(1 / (system.rate + system.discount))
+    ends, later = system.follow(policy, after, steps, discount)
+    J = r * system.dt + gamma * later
+    if not np.isfinite(J + ends.sum(axis=1)).all():
+        start = x[np.isfinite(J + ends.sum(axis=1)).argmin() % len(x)]
+        raise ValueError(f"the dynamics or the cost are not finite on a path from {start}")
+    return ends.reshape(-1, *x.shape), J.reshape(-1, len(x)), gamma ** (steps + 1)
+
+
+def newton_step(system: System, u: Array, Q: Array) -> tuple[Array, Array]:
+    """Better controls (N, m), from Q at the options of `try_controls`.
+
+    Also L (N, m, m): missing them by e, in units of the reach, costs in proportion to |L e|^2.
+    """
+    (N, m), reach = u.shape, system.reach
+    here, up, down, pairs = Q[0], *np.split(Q[1:], [m, 2 * m])
+    slope, H = (up - down).T / (2 * PROBE), np.zeros((N, m, m))
+    H[:, range(m), range(m)] = (up + down - 2 * here).T
+    for (i, j), both in zip(combinations(range(m), 2), pairs, strict=True):
+        H[:, i, j] = H[:, j, i] = both - up[i] - up[j] + here
+    curvature, axes = np.linalg.eigh(H / PROBE**2)
+    # Damped by the slope, a step leads downhill and no further than the reach.
+    curvature = np.abs(curvature) + np.linalg.norm(slope, axis=1, keepdims=True) + 1e-12
+    L = (axes * np.sqrt(curvature)[:, None]).mT
+    H, (least, most), step = L.mT @ L, (system.bounds[:, None] - u) / reach, np.zeros_like(u)
+    for i in [*range(m)] * m**2:  # coordinate descent keeps the bounds, on all rows at once
+        change = (slope[:, i] + np.sum(H[:, i] * step, axis=1)) / H[:, i, i]
+        step[:, i] = np.clip(step[:, i] - change, least[:, i], most[:, i])
+    better = np.select([step == least, step == most], list(system.bounds), u + reach * step)
+    return better, L / np.sqrt(curvature.mean())
+
+
+def _acceptable(system: System, u: Array) -> tuple[Array, Array]:
+    """The least and the most that the network may give for u: anything well past a bound."""
+    (low, high), margin = system.bounds, OVERSHOOT * system.reach
+    least = np.select([u == low, u == high], [-np.inf, high + margin], u)
+    return least, np.select([u == low, u == high], [low - margin, np.inf], u)
+
+
+def _fitter(error: Function, N: int, rng: Generator, weights: Array, *example: Array) -> Function:
+    """fit(weights, *data) lowers the mean square of error(weights, *sample), on about N samples.
+
+    Those with large errors are drawn more often and count for less, so ridges get their share.
+    """
+    trainer = LeastSquares(lambda w, c, *row: c * error(w, *row), weights, np.ones(1), *example)
+
+    def fit(weights: Array, *data: Array) -> Array:
+        size = np.linalg.norm(trainer.residuals(weights, np.ones(1), *data), axis=1)
+        size += size.mean() or 1.0
+        chance = np.minimum(N * size / size.sum(), 1)
+        drawn = rng.random(len(size)) < chance
+        counts = np.sqrt(drawn.mean() / chance)[:, None]
+        trainer.damping = max(trainer.damping, DAMPING)
+        return trainer.train(weights, [rows[drawn] for rows in (counts, *data)], STEPS)
+
+    return fit
+
+
+def _untrained(
+    system: System, box: Array, scale: Array, width: int, size: float, rng: Generator
+) -> Network:
+    corner = np.ones(len(system.low) + len(system.angles))  # an angle makes two inputs
+    plain = random_policy(-corner, corner, scale, rng, width, size)
+    return Network(plain.weights, plain.sizes, box[0], box[1], scale, system.angles)
