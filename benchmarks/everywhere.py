@@ -35,7 +35,9 @@ def random_lqr(n: int, m: int, seed: int, dt: float = 0.05) -> tuple[Function, F
     """A random cost and linear plant, often unstable, and the gain of their optimal u = -Kx."""
     rng = np.random.default_rng([n, m, seed])
     A, B = np.eye(n) + dt * rng.normal(size=(n, n)), dt * rng.normal(size=(n, m))
-    Q, R = (M @ M.T / len(M) + 0.1 * np.eye(len(M)) for M in (rng.normal(size=(k, k)) for k in (n, m)))
+    Q, R = (
+        M @ M.T / len(M) + 0.1 * np.eye(len(M)) for M in (rng.normal(size=(k, k)) for k in (n, m))
+    )
     root = np.exp(-DISCOUNT * dt / 2)
     P = solve_discrete_are(root * A, root * B, dt * Q, dt * R)
     K = np.linalg.solve(dt * R / root**2 + B.T @ P @ B, B.T @ P @ A)
@@ -122,7 +124,11 @@ def pendulum() -> None:
 
 
 def cartpole() -> None:
-    (f, task), cost, starts = machines.builtin("cartpole"), SETUPS["cartpole"].cost, starts_of("cartpole", 40)
+    (f, task), cost, starts = (
+        machines.builtin("cartpole"),
+        SETUPS["cartpole"].cost,
+        starts_of("cartpole", 40),
+    )
 
     def discounted(x: Array, u: Array, k: int) -> Array:
         return np.exp(-DISCOUNT * task.dt * k) * task.dt * cost(x, u)
@@ -140,7 +146,9 @@ def cartpole() -> None:
     for seed in SEEDS:
         policy, s = timed(learned, "cartpole", seed)
         gaps.append(trial("cartpole", lambda k, x, p=policy: p(x), starts)[1].mean() / best - 1)
-        up.append(trial("cartpole", lambda k, x, p=policy: p(x), starts_of("cartpole", 1000))[2].mean())
+        up.append(
+            trial("cartpole", lambda k, x, p=policy: p(x), starts_of("cartpole", 1000))[2].mean()
+        )
         seconds.append(s)
     measured = f"{span(up, '.1%')} at the goal; {span(gaps, '+.1%')} on planning's {best:.3f}"
     met = (np.array(up) >= 0.95) & (np.array(gaps) < 0.1) & (np.array(seconds) <= 90)
@@ -163,10 +171,14 @@ def from_gymnasium(env: Any, seed: int) -> tuple[Any, int]:
         return state(env.step(u.astype(np.float32))[0])
 
     limits = {"u_bounds": (-2, 2), "angles": [0]}
-    ends = {"x0": [np.pi, 0], "goal": [0, 0], "final_cost": lambda x: 100 * x[0] ** 2 + 10 * x[1] ** 2}
+    ends = {
+        "x0": [np.pi, 0],
+        "goal": [0, 0],
+        "final_cost": lambda x: 100 * x[0] ** 2 + 10 * x[1] ** 2,
+    }
     reset()
     task = ocrl.Task(dt=0.05, steps=100, cost=cost, **ends, **limits)
-    model = ocrl.mbrl(plant, task, seed, on_episode=reset).model
+    model = ocrl.mbrl(plant, task, seed, on_episode=reset, max_episodes=5).model
     policy = ocrl.deep_oc(cost, [-np.pi, -1], [np.pi, 1], 0.1, seed, dynamics=model, **limits)
     return policy, len(steps)
 
@@ -193,7 +205,9 @@ def black_box() -> None:
     steps, up, cost, seconds = np.transpose(results)
     measured = f"{span(steps, '.0f')} steps; {span(up, '.0f')} upright; cost {span(cost, '.1f')}"
     met = (steps <= 600) & (up == 100) & (cost <= 136.9) & (seconds <= 30)
-    report("Pendulum-v1, a black box", "600 steps; 100 upright; 136.9; 30 s", measured, seconds, met)
+    report(
+        "Pendulum-v1, a black box", "600 steps; 100 upright; 136.9; 30 s", measured, seconds, met
+    )
 
 
 def step() -> None:

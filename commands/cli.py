@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ocrl.commands import ablation, demos, lab, policy_demos, results
+from ocrl.commands import ablation, demos, everywhere, lab, policy_demos, results
 from ocrl.commands.results import Result
 
 ABOUT = "Optimal control and model-based reinforcement learning, to read beside two papers."
@@ -53,6 +53,10 @@ def _policy(args: argparse.Namespace, folder: Path) -> Result:
         return policy_plots.figures(args.command, demo)
 
     return Result({"success": demo.achieved, **demo.summary}, demo.sentence, figures)
+
+
+def _everywhere(args: argparse.Namespace, folder: Path) -> Result:
+    return everywhere.everywhere(args.machine, args.seed, folder, say)
 
 
 def _compare(args: argparse.Namespace, folder: Path) -> Result:
@@ -98,6 +102,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--paper", action="store_true", help="train on the loss (11) as printed")
         if name == "navigate":
             add("--noise", type=_at_least(0), default=0.5, help="transition noise (%(default)s)")
+    add = command("everywhere", "learn a model, then a policy for every start", _everywhere)
+    add("--machine", choices=list(everywhere.SETUPS), default="pendulum", help="(%(default)s)")
     lab.fit_options(command("fit", "fit a model to recordings of a real machine", lab.fit))
     lab.plan_options(command("plan", "plan on a fitted model; write the controller", lab.plan))
     add = command("compare", "switch off one ingredient of the learner at a time", _compare)

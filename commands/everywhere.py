@@ -1,17 +1,35 @@
-"""Both papers together: learn a model by Algorithm 3, then a policy for every start on it."""
+"""Both papers together: learn a model by Algorithm 3, then a policy for every start on it.
 
+The final trials only score: nothing is learned from them, and they do not count as interaction.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
 
+import ocrl
 from ocrl.commands import machines
+from ocrl.commands.results import Result
 from ocrl.extensions.systems import System
-from ocrl.support import Array, Function
+from ocrl.extensions.training import fit_model
+from ocrl.support import Array, Function, Say
+from ocrl.support.batching import batched
+from ocrl.support.episodes import WORTHWHILE, Episode
+from ocrl.support.problem import generic_point
+from ocrl.support.settings import Settings
 
 DISCOUNT = 0.5
 SECONDS = 10.0  # of a trial: the discount leaves under 1% for the time after it
+STARTS, COMPARED = 200, 6  # of the policy's trials, and how many the slower controllers get too
+ROUNDS, CHECKS = 3, 3  # policies at most, and the episodes on the plant that check each one's model
+SHOVE = 5.0  # rad/s, halfway through a trial: more than the pendulum's motor can catch
+ENOUGH = 0.95  # of the starts must end at the goal
 
 
 class Setup(NamedTuple):
@@ -41,11 +59,80 @@ def system_of(name: str) -> System:
     return System(cost, f, -box, box, DISCOUNT, task.u_bounds, task.angles)
 
 
-def trial(name: str, control: Function, starts: Array) -> tuple[Array, Array, Array]:
+def trial(
+    name: str, control: Function, starts: Array, shove: float = 0.0
+) -> tuple[Array, Array, Array]:
     """control(k, rows) on the plant: the paths (T + 1, S, n), their J, and which end at the goal."""
     system, task, x, J = system_of(name), machines.builtin(name)[1], [starts], 0.0
-    for k in range(system.steps(SECONDS)):
+    steps, kick = system.steps(SECONDS), shove * np.eye(len(task.x0))[-1]
+    for k in range(steps):
         after, r = system.step(x[-1], control(k, x[-1]))
         J += np.exp(-DISCOUNT * k * task.dt) * r * task.dt
-        x.append(after)
+        x.append(after + kick if k == steps // 2 else after)
     return np.array(x), J, np.all(task.away(x[-1]) <= task.tolerance, axis=1)
+
+
+def learn(name: str, seed: int, say: Say) -> tuple[Any, Any, Any, list[Episode]]:
+    """The single plan, the model, the policy, and every episode that the plant ran for them."""
+    (f, task), (cost, box, starts) = machines.builtin(name), SETUPS[name]
+    plant, rng = batched(f, *generic_point(task)), np.random.default_rng([seed, 1])
+    run = ocrl.mbrl(plant, task, seed, on_episode=lambda e: say(f"{e.seconds:.1f} s: {e.outcome}"))
+    if run.interrupted:
+        raise run.episodes[-1].fault or KeyboardInterrupt
+    model, data, free = run.model, [*run.episodes], replace(task, x_bounds=None)
+    limits = {"u_bounds": task.u_bounds, "angles": task.angles}
+    for left in reversed(range(ROUNDS)):
+        policy = ocrl.deep_oc(cost, -box, box, DISCOUNT, seed, dynamics=model, say=say, **limits)
+        x0 = rng.uniform(-starts, starts, (CHECKS, len(starts)))
+        real, foreseen = (
+            [ocrl.simulate(g, policy, free, x0=x) for x in x0] for g in (plant, model)
+        )
+        data += real
+        error = sum(abs(a.cost / b.cost - 1) for a, b in zip(real, foreseen, strict=True)) / CHECKS
+        say(f"{CHECKS} episodes under the policy: the model foresaw their cost to {error:.2%}")
+        if error < WORTHWHILE or not left:
+            break
+        model = fit_model(data, task.dt, task.angles, Settings(), rng)
+    return run.controller, model, policy, data
+
+
+def everywhere(name: str, seed: int, folder: Path, say: Say) -> Result:
+    say(f"everywhere, {name}, seed {seed}: a model by Algorithm 3, then a policy on that model")
+    plan, model, policy, data = learn(name, seed, say)
+    policy.save(folder / "policy.npz")
+    replace(model, names=np.array(machines.column_names(name))).save(folder / "model.npz")
+    task, high = machines.builtin(name)[1], SETUPS[name].starts
+    starts = np.random.default_rng([seed, 2]).uniform(-high, high, (STARTS, len(high)))
+    paths, costs, arrived = trial(name, lambda k, x: policy(x), starts)
+    mpc = ocrl.mpc(model, replace(task, steps=task.steps // 2, x_bounds=None))
+    controls = {"policy": lambda k, x: policy(x), "single plan": plan, "MPC": mpc}
+    compared, shown = {}, {}
+    for label, control in controls.items():
+        cases = [(x0, 0.0) for x0 in starts[:COMPARED]] + [(task.x0, SHOVE)]
+        with warnings.catch_warnings(action="ignore"):  # MPC's failures show in its score
+            runs = [
+                trial(name, lambda k, x, c=control: c(k, x[0]), x0[None], shove)
+                for x0, shove in cases
+            ]
+        shown[label], J, up = map(np.hstack, zip(*runs, strict=True))
+        count, mean, recovers = int(up[:-1].sum()), J[:-1].mean(), bool(up[-1])
+        compared[label] = {"at_goal": count, "cost": mean, "recovers": recovers}
+        after = "recovers from a shove" if recovers else "is lost after a shove"
+        say(f"{label}: {count} of {COMPARED} starts end at the goal, mean cost {mean:.4g}; {after}")
+    seconds = sum(e.seconds for e in data)
+    summary = {"success": bool(arrived.mean() >= ENOUGH), "machine": name, "seed": seed}
+    summary |= {"interaction_s": seconds, "starts": STARTS, "at_goal": int(arrived.sum())}
+    summary |= {"cost": costs.mean(), "gap": policy.gap, "compared": compared}
+    sentence = (
+        f"After {seconds:.1f} s of interaction, the policy reached the goal from {arrived.sum()} of"
+        f" {STARTS} starts, at a mean cost of {costs.mean():.4g}."
+    )
+
+    def figures() -> Iterator[tuple[str, Any]]:
+        from ocrl.commands import everywhere_plots as plots  # Matplotlib is slow to import
+
+        yield "phase_plane", plots.phase_plane(name, system_of(name), policy, paths)
+        yield "comparison", plots.comparison(system_of(name), shown)
+        yield "fan", plots.fan(machines.drawing(name), paths, task.dt)
+
+    return Result(summary, sentence, figures)

@@ -20,7 +20,7 @@ from numpy.random import Generator
 
 from ocrl.deep_oc import Policy, random_policy
 from ocrl.extensions.continuation import lattice
-from ocrl.extensions.systems import FAR, System
+from ocrl.extensions.systems import System
 from ocrl.support import Array, Function
 from ocrl.support.batching import batched
 from ocrl.support.least_squares import LeastSquares
@@ -28,6 +28,7 @@ from ocrl.support.least_squares import LeastSquares
 PROBE = 0.2  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
 OVERSHOOT = 0.3  # of the reach: so far past its bound, a control stays there despite fitting errors
 FRESH = 0.4  # the share of the samples that start anew at each stage; the rest follow the policy
+FAR = 3  # half-widths of the box of the plans: a sample that gets further has run away
 LIFT = 0.1  # of V's mean: errors count relative to V plus this, so most near the goal
 SURVEYED = 4  # samples for each one that is fitted: a rollout costs less than a row of the fit
 STEPS, DAMPING = 2, 1e-5  # of a stage's fit: a short step, so that it keeps what others taught it
@@ -64,10 +65,15 @@ def policy_iteration(
         u = pi.velocity(weights, x)
         return L @ ((anp.minimum(u - least, 0) + anp.maximum(u - most, 0)) / reach)
 
+    def draw(count: int) -> Array:
+        """Half among the starts, and half from all over the wider box, where paths may lead."""
+        starts = lattice(rng, system.low, system.high, (count // 2, n))
+        return np.vstack([starts, lattice(rng, pi.low, pi.high, (count - len(starts), n))])
+
     fit_V = _fitter(value_error, N, rng, root.weights, pi.low, np.ones(1))
     fit_pi = _fitter(policy_error, N, rng, pi.weights, pi.low, reach, reach, np.eye(m))
     V, controls = batched(value, root.weights, pi.low), batched(pi.velocity, pi.weights, pi.low)
-    x, unit = lattice(rng, system.low, system.high, (SURVEYED * N, n)), 0.0  # V starts as 0
+    x, unit = draw(SURVEYED * N), 0.0  # V starts as 0
     for discount in discounts:
         policy = partial(system.bounded, partial(controls, pi.weights))
         u = policy(x)
@@ -84,7 +90,7 @@ def policy_iteration(
             return
         x = system.wrapped(ends[0])
         anew = (rng.random(len(x)) < FRESH) | np.any(np.abs(Policy.inputs(pi, x)) > FAR, axis=1)
-        x[anew] = lattice(rng, system.low, system.high, (anew.sum(), n))
+        x[anew] = draw(anew.sum())
 
 
 def try_controls(
@@ -99,7 +105,7 @@ def try_controls(
     moves = [0 * h, *np.diag(h), *-np.diag(h), *map(sum, combinations(np.diag(h), 2))]
     options = u.clip(low + h, high - h) + np.array(moves)[:, None]
     after, r = system.step(np.tile(x, (len(moves), 1)), np.vstack(options))
-    steps = system.steps(1 / (system.rate + system.discount))
+    steps = system.steps(1 / (system.rate + system.discount))  # to see detail that V smooths over
     ends, later = system.follow(policy, after, steps, discount)
     J = r * system.dt + gamma * later
     if not np.isfinite(J + ends.sum(axis=1)).all():

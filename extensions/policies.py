@@ -16,7 +16,14 @@ from numpy.random import Generator
 
 from ocrl.deep_oc import SAMPLES, WIDTH, Policy, acceleration, random_policy, residual, train
 from ocrl.extensions.bellman import Network, policy_iteration
-from ocrl.extensions.continuation import DISCOUNTS, cheapest, falling, lattice, schedule, viscous_residual
+from ocrl.extensions.continuation import (
+    DISCOUNTS,
+    cheapest,
+    falling,
+    lattice,
+    schedule,
+    viscous_residual,
+)
 from ocrl.extensions.policy_check import Objective, Paths, rollout_costs, self_check, survey
 from ocrl.extensions.ridges import sharpen
 from ocrl.extensions.systems import PLANS, Planned, System
@@ -33,7 +40,7 @@ JUDGES = 500  # starts whose rollouts choose a stage: enough for some to lie nea
 MARGIN, SPREAD = 0.03, 1.5  # samples reach past the paths: in half-widths, and deviations of noise
 PRINTED_STAGES = 30  # with paper=True: enough to settle on a root
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
-ITERATIONS = ((16, 1500, 60), (24, 3000, 100))  # with dynamics: width, samples and stages of a try
+ITERATIONS = ((16, 1500, 50), (20, 2000, 100))  # with dynamics: width, samples and stages of a try
 INSTANT = 0.01  # of the time to cross the box: a velocity that is held so long is as if continuous
 
 
@@ -152,7 +159,9 @@ def deep_oc(
         warnings.filterwarnings("ignore", "Output seems independent")  # a cost that is linear in q
         if dynamics is not None or u_bounds is not None or np.size(angles):
             if noise or paper or extra is not None:
-                raise ValueError("noise, paper and extra do not go with dynamics, u_bounds or angles")
+                raise ValueError(
+                    "noise, paper and extra do not go with dynamics, u_bounds or angles"
+                )
             with np.errstate(all="ignore"):
                 f = dynamics
                 if f is None:
@@ -186,6 +195,7 @@ def deep_oc(
 def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> ControlPolicy:
     judges = lattice(rng, system.low, system.high, (JUDGES, len(system.low)))
     planned = Planned(system, judges[:PLANS])
+    system.reach = planned.reach
 
     def J(network: Network) -> float:
         policy = partial(system.bounded, network.rows)
@@ -196,7 +206,8 @@ def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> Contr
         say(f"training: up to {stages} stages of policy iteration, with {width} units a layer")
         discounts = falling(system.discount, system.rate) + [system.discount] * (stages - DISCOUNTS)
         networks = [*policy_iteration(system, planned.box, discounts, width, samples, rng)]
-        best = min(networks[-len(networks) // 3 :], key=J)  # the last stage need not be the best
+        # Unless training has settled, the last stage need not be the best.
+        best = min(networks[-stages // 4 :] if len(networks) == stages else networks[-1:], key=J)
         gap = planned.gap(partial(system.bounded, best.rows))
         say(f"self-check: {100 * gap:.3g}% costlier than iLQR from each start")
         if gap <= FAILED_GAP:

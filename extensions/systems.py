@@ -24,7 +24,7 @@ from ocrl.support.task import Task
 MAX_CONTROLS = 6
 PROBES = 512  # points at which the functions are checked and measured
 CURVED = 0.5  # of the control's effect: if a line misses more, its slope is no guide
-FAR = 10  # half-widths of the box: a path that gets further has run away
+RUNAWAY = 100  # half-widths of the box: a plan that gets further is no measure of the task
 DISCOUNTED, MOVED = 3, 15  # a horizon ends after so many times 1 / discount, or 1 / rate
 PLANS, LIMITS = 8, (25, 1e-3)  # starts of the self-check, and iLQR's iterations and tolerance
 TRUSTED = 2 / 3  # of a plan: the rest is short-sighted, since its horizon is about to end
@@ -133,6 +133,7 @@ class Planned:
     """The self-check's other side: iLQR's plans for J, from a few starts all over the box.
 
     box (2, n): the corners of one that holds the starts' box and these plans.
+    reach (m,): the system's, or what these plans need if that is more.
     """
 
     def __init__(self, system: System, starts: Array) -> None:
@@ -148,8 +149,10 @@ class Planned:
         self.plans = [self._plan(x0, None, np.tile(system.rest, (N, 1))) for x0 in starts]
         x = system.wrapped(np.vstack([plan.x[: self.trusted] for plan in self.plans]))
         x = np.vstack([x, system.low, system.high])
-        x = x.clip(system.low - FAR * system.half, system.high + FAR * system.half)
+        x = x.clip(system.low - RUNAWAY * system.half, system.high + RUNAWAY * system.half)
         self.box = np.array([x.min(axis=0), x.max(axis=0)])
+        needed = np.abs([plan.u - system.rest for plan in self.plans]).max(axis=(0, 1))
+        self.reach = needed.clip(system.reach, (system.bounds[1] - system.bounds[0]) / 2)
 
     def gap(self, policy: Function) -> float:
         """By what share the policy's mean J exceeds that of planning first and following it then.

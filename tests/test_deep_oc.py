@@ -273,6 +273,13 @@ def test_a_policy_takes_points_rows_lists_and_extra_inputs(reach):
     assert reach(np.empty((0, 2)), 1).shape == (0, 2)
 
 
+def test_the_acceleration_is_how_the_velocity_changes_along_the_path(reach):
+    q, h = np.array([[0.5, -0.2], [-0.7, 0.9]]), 1e-5
+    change = (reach(q + h * reach(q, 2), 2) - reach(q - h * reach(q, 2), 2)) / (2 * h)
+    assert reach.acceleration(q, 2) == pytest.approx(change, rel=1e-6)
+    assert reach.acceleration(q[0], 2) == pytest.approx(change[0], rel=1e-6)
+
+
 def test_saving_and_loading(reach, tmp_path):
     reach.save(tmp_path / "policy.npz")
     loaded = load_policy(tmp_path / "policy.npz")

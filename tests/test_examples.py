@@ -81,6 +81,8 @@ def shows_own_system(g):
 
 def shows_gymnasium_plant(g):
     assert g["run"].success and np.abs(g["x"]).max() < 0.02
+    assert sum(len(e.u) for e in g["run"].episodes) <= 600
+    assert np.all(np.abs(g["ends"]) < [0.15, 0.5])
     episode, env = g["run"].episodes[-1], g["gymnasium"].make("Pendulum-v1")
     env.reset(seed=1)
     env.unwrapped.state = np.array([np.pi, 0.0])

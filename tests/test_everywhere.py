@@ -1,0 +1,145 @@
+"""Deep Optimal Control with dynamics, against the discounted LQR and a solution on a grid."""
+
+import json
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from everywhere import lqr_error, starts_of
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import ocrl
+from ocrl.commands import everywhere, machines
+from ocrl.extensions import policies
+from ocrl.extensions.systems import Planned, System
+
+
+def bowl(x, u):
+    return x @ x + u @ u
+
+
+def stepping(f, dt=0.05):
+    f.dt = dt
+    return f
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """A small network is enough where the answer is nearly linear."""
+    monkeypatch.setattr(policies, "ITERATIONS", ((4, 200, 50),))
+    monkeypatch.setattr(policies, "PLANS", 3)
+
+
+def test_random_linear_plants_get_the_discounted_lqr(small):
+    @settings(max_examples=5)
+    @given(st.integers(1, 3), st.integers(1, 2), st.integers(0, 10_000))
+    @example(4, 1, 0)  # unstable, and its optimal paths leave the box twelvefold
+    def check(n, m, seed):
+        assert lqr_error(n, m, seed) < 0.01
+
+    check()
+
+
+def test_an_integrator_agrees_with_the_papers_form(small):
+    def cost(q, v):
+        return anp.cosh(q[0] - 0.3) + v @ v - 7
+
+    q, f = np.linspace(-1, 1, 21)[:, None], ocrl.rk4(lambda q, v: v, 0.02)
+    paper, ours = ocrl.deep_oc(cost, -1, 1), ocrl.deep_oc(cost, -1, 1, dynamics=f)
+    assert ours(q) == pytest.approx(paper(q), abs=0.015)
+
+
+def test_bounds_alone_bound_the_velocity(small):
+    policy = ocrl.deep_oc(bowl, -1, 1, u_bounds=(-0.3, 0.5))
+    k = (np.sqrt(4.25) - 0.5) / 2  # the free gain holds wherever it keeps the bounds
+    q = np.linspace(-1, 1, 21)[:, None]
+    assert policy(q) == pytest.approx(np.clip(-k * q, -0.3, 0.5), abs=0.03)
+    assert policy(1) == -0.3 and policy.acceleration(1) == 0
+    assert policy.acceleration(-0.3) == pytest.approx(-0.3 * k**2, rel=0.15)
+
+
+def test_the_self_check_sees_a_pendulum_that_stays_down():
+    planned = Planned(everywhere.system_of("pendulum"), starts_of("pendulum", 3))
+    assert planned.gap(lambda x: 0 * x[:, :1]) > 0.3
+
+
+def test_a_failed_self_check_is_an_error(monkeypatch):
+    monkeypatch.setattr(policies, "ITERATIONS", ((2, 20, 11),))
+    monkeypatch.setattr(policies, "PLANS", 3)
+    (f, _), (cost, box, _) = machines.builtin("pendulum"), everywhere.SETUPS["pendulum"]
+    with pytest.raises(ValueError, match="self-check failed"):
+        ocrl.deep_oc(cost, -box, box, dynamics=f, u_bounds=(-3.5, 3.5), angles=[0])
+
+
+def test_the_cost_sees_angles_within_half_a_turn():
+    f, box = machines.builtin("pendulum")[0], np.array([np.pi, 1])
+    system = System(bowl, f, -box, box, 0.5, None, [0])
+    assert system.step(np.array([0.5 + 4 * np.pi, 7]), np.zeros(1))[1] == pytest.approx(49.25)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dynamics": lambda x, u: x + u}, "f.dt"),
+        ({"dynamics": stepping(lambda x, u: x + u**2)}, "far from affine"),
+        ({"dynamics": stepping(lambda x, u: 0.9 * x + 0 * u)}, "do not depend on u"),
+        ({"dynamics": stepping(lambda x, u, k: x + u)}, "step k"),
+        ({"dynamics": stepping(lambda x, u: anp.sqrt(x) + u)}, "not finite"),
+        ({"dynamics": stepping(lambda x, u: x + (u if u[0] > 0 else 2 * u))}, "np.where"),
+        ({"dynamics": stepping(lambda x, u: x[:1] + u[0])}, "shape"),
+        ({"cost": lambda x, u: -bowl(x, u)}, "convex in u"),
+        ({"cost": lambda x, u: x @ x}, "convex in u"),
+        ({"u_bounds": (1, -1)}, "u_bounds"),
+        ({"u_bounds": (1, 1)}, "room"),
+        ({"u_bounds": (-np.ones(9), 1)}, "past the limit"),
+        ({"angles": [2]}, "angles"),
+        ({"paper": True}, "do not go with"),
+    ],
+)
+def test_what_the_method_cannot_handle_is_named(changes, message):
+    usual = {"cost": bowl, "low": [-1, -1], "high": 1, "dynamics": stepping(lambda x, u: x + u)}
+    with pytest.raises(ValueError, match=message):
+        ocrl.deep_oc(**usual | changes)
+
+
+def test_a_wrong_model_is_refitted_where_the_policy_goes(monkeypatch):
+    f, task = machines.builtin("pendulum")
+    weak = ocrl.rk4(lambda x, u: machines.pendulum(x, 0.5 * u), task.dt)
+    run = ocrl.support.episodes.Run(None, weak, [], True, "")
+    monkeypatch.setattr(ocrl, "mbrl", lambda *args, **options: run)
+    monkeypatch.setattr(ocrl, "deep_oc", lambda *args, **options: lambda x: np.sin(3 * x[:1]))
+    _, model, _, data = everywhere.learn("pendulum", 0, lambda line: None)
+    assert len(data) >= 2 * everywhere.CHECKS
+    assert model([3, 1], [1]) == pytest.approx(f([3, 1], [1]), abs=0.005)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    out = tmp_path_factory.mktemp("everywhere")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(everywhere, "COMPARED", 1)
+        assert ocrl.main(["everywhere", "--out", str(out)]) == 0
+    return out
+
+
+def test_the_command_swings_up_from_everywhere_at_the_cost_of_the_grid(out):
+    summary, policy = (
+        json.loads((out / "summary.json").read_text()),
+        ocrl.load_policy(out / "policy.npz"),
+    )
+    assert summary["at_goal"] == summary["starts"] and summary["compared"]["policy"]["recovers"]
+    assert {"phase_plane.png", "comparison.png", "fan.gif"} < set(summary["files"])
+    costs = everywhere.trial("pendulum", lambda k, x: policy(x), starts_of("pendulum", 1000))[1]
+    assert costs.mean() < 1.01 * 3.7022  # from benchmarks/everywhere.py
+
+
+def test_a_loaded_policy_is_whole(out):
+    policy, (f, task) = ocrl.load_policy(out / "policy.npz"), machines.builtin("pendulum")
+    x = starts_of("pendulum", 50)
+    assert policy(x)[3] == pytest.approx(policy(list(x[3] + [2 * np.pi, 0])))
+    assert np.abs(policy(x)).max() == 3.5 and policy(x[:0]).shape == (0, 1)
+    assert ocrl.simulate(f, policy, task).success and ocrl.plot(policy).axes
+    assert repr(policy).startswith("Policy(states=2, controls=1, dt=0.05, gap=")
+    with pytest.raises(ValueError, match="feedback law"):
+        policy.acceleration(x)
