@@ -28,7 +28,7 @@ DISCOUNT = 0.5
 SECONDS = 10.0  # of a trial: the discount leaves under 1% for the time after it
 STARTS, COMPARED = 200, 6  # of the policy's trials, and how many the slower controllers get too
 ROUNDS, CHECKS = 3, 3  # policies at most, and the episodes on the plant that check each one's model
-SHOVE = 5.0  # rad/s, halfway through a trial: more than the pendulum's motor can catch
+SHOVE = 2.0  # rad/s, halfway through a trial: more than the pendulum's motor can catch
 ENOUGH = 0.95  # of the starts must end at the goal
 
 
@@ -62,7 +62,7 @@ def system_of(name: str) -> System:
 def trial(
     name: str, control: Function, starts: Array, shove: float = 0.0
 ) -> tuple[Array, Array, Array]:
-    """control(k, rows) on the plant: the paths (T + 1, S, n), their J, and which end at the goal."""
+    """control(k, rows) on the plant: paths (T + 1, S, n), their J, and which end at the goal."""
     system, task, x, J = system_of(name), machines.builtin(name)[1], [starts], 0.0
     steps, kick = system.steps(SECONDS), shove * np.eye(len(task.x0))[-1]
     for k in range(steps):

@@ -29,6 +29,8 @@ PROBE = 0.2  # of a control's reach: slopes over this width see past a kink, and
 OVERSHOOT = 0.3  # of the reach: so far past its bound, a control stays there despite fitting errors
 FRESH = 0.4  # the share of the samples that start anew at each stage; the rest follow the policy
 FAR = 3  # half-widths of the box of the plans: a sample that gets further has run away
+RESTING = 0.1  # the share of fresh samples at rest: enough to count beside all the others
+SLOWEST, CANDIDATES = 200, 200_000  # at rest are the states that move least, of so many
 LIFT = 0.1  # of V's mean: errors count relative to V plus this, so most near the goal
 SURVEYED = 4  # samples for each one that is fitted: a rollout costs less than a row of the fit
 STEPS, DAMPING = 2, 1e-5  # of a stage's fit: a short step, so that it keeps what others taught it
@@ -50,7 +52,7 @@ def policy_iteration(
     system: System, box: Array, discounts: Sequence[float], width: int, N: int, rng: Generator
 ) -> Iterator[Network]:
     """Yield the policy after each stage, which has its discount and fits N samples."""
-    n, m, reach = len(system.low), len(system.reach), system.reach
+    n, m, reach, (low, high) = len(system.low), len(system.reach), system.reach, system.bounds
     pi = _untrained(system, box, reach, width, 0.01, rng)
     root = _untrained(system, box, np.ones(n + 1), width, 0.1, rng)
 
@@ -65,14 +67,10 @@ def policy_iteration(
         u = pi.velocity(weights, x)
         return L @ ((anp.minimum(u - least, 0) + anp.maximum(u - most, 0)) / reach)
 
-    def draw(count: int) -> Array:
-        """Half among the starts, and half from all over the wider box, where paths may lead."""
-        starts = lattice(rng, system.low, system.high, (count // 2, n))
-        return np.vstack([starts, lattice(rng, pi.low, pi.high, (count - len(starts), n))])
-
     fit_V = _fitter(value_error, N, rng, root.weights, pi.low, np.ones(1))
     fit_pi = _fitter(policy_error, N, rng, pi.weights, pi.low, reach, reach, np.eye(m))
     V, controls = batched(value, root.weights, pi.low), batched(pi.velocity, pi.weights, pi.low)
+    draw = _sampler(system, box, rng)
     x, unit = draw(SURVEYED * N), 0.0  # V starts as 0
     for discount in discounts:
         policy = partial(system.bounded, partial(controls, pi.weights))
@@ -84,9 +82,12 @@ def policy_iteration(
         unit = target.mean()
         root = replace(root, weights=fit_V(root.weights, x, target[:, None] / unit))
         better, L = newton_step(system, u, Q / target)
-        pi = replace(pi, weights=fit_pi(pi.weights, x, *_acceptable(system, better), L))
+        least = np.where(better < low, -np.inf, better)  # further past a bound is as good
+        most = np.where(better > high, np.inf, better)
+        pi = replace(pi, weights=fit_pi(pi.weights, x, least, most, L))
         yield pi
-        if discount == discounts[-1] and np.all((better - u).std(axis=0) < SETTLED * u.std(axis=0)):
+        change = (better.clip(low, high) - u).std(axis=0)
+        if discount == discounts[-1] and np.all(change < SETTLED * u.std(axis=0)):
             return
         x = system.wrapped(ends[0])
         anew = (rng.random(len(x)) < FRESH) | np.any(np.abs(Policy.inputs(pi, x)) > FAR, axis=1)
@@ -103,19 +104,20 @@ def try_controls(
     """
     h, (low, high), gamma = PROBE * system.reach, system.bounds, np.exp(-discount * system.dt)
     moves = [0 * h, *np.diag(h), *-np.diag(h), *map(sum, combinations(np.diag(h), 2))]
-    options = u.clip(low + h, high - h) + np.array(moves)[:, None]
+    centre = u.clip(low + h, high - h)
+    options = centre + np.array(moves)[:, None]
     after, r = system.step(np.tile(x, (len(moves), 1)), np.vstack(options))
-    steps = system.steps(1 / (system.rate + system.discount))  # to see detail that V smooths over
-    ends, later = system.follow(policy, after, steps, discount)
+    ends, later = system.follow(policy, after, system.ahead, discount)
+    r = r + np.ravel(moves @ (system.curvature * (u - centre)).T)  # r's slope at u, not beside it
     J = r * system.dt + gamma * later
     if not np.isfinite(J + ends.sum(axis=1)).all():
         start = x[np.isfinite(J + ends.sum(axis=1)).argmin() % len(x)]
         raise ValueError(f"the dynamics or the cost are not finite on a path from {start}")
-    return ends.reshape(-1, *x.shape), J.reshape(-1, len(x)), gamma ** (steps + 1)
+    return ends.reshape(-1, *x.shape), J.reshape(-1, len(x)), gamma ** (system.ahead + 1)
 
 
 def newton_step(system: System, u: Array, Q: Array) -> tuple[Array, Array]:
-    """Better controls (N, m), from Q at the options of `try_controls`.
+    """Better controls (N, m), from Q at the options of `try_controls`. One at a bound overshoots.
 
     Also L (N, m, m): missing them by e, in units of the reach, costs in proportion to |L e|^2.
     """
@@ -133,15 +135,26 @@ def newton_step(system: System, u: Array, Q: Array) -> tuple[Array, Array]:
     for i in [*range(m)] * m**2:  # coordinate descent keeps the bounds, on all rows at once
         change = (slope[:, i] + np.sum(H[:, i] * step, axis=1)) / H[:, i, i]
         step[:, i] = np.clip(step[:, i] - change, least[:, i], most[:, i])
-    better = np.select([step == least, step == most], list(system.bounds), u + reach * step)
+    better = u + reach * (step + OVERSHOOT * np.select([step == least, step == most], [-1, 1]))
     return better, L / np.sqrt(curvature.mean())
 
 
-def _acceptable(system: System, u: Array) -> tuple[Array, Array]:
-    """The least and the most that the network may give for u: anything well past a bound."""
-    (low, high), margin = system.bounds, OVERSHOOT * system.reach
-    least = np.select([u == low, u == high], [-np.inf, high + margin], u)
-    return least, np.select([u == low, u == high], [low - margin, np.inf], u)
+def _sampler(system: System, box: Array, rng: Generator) -> Function:
+    """draw(count) gives states: some at rest, and the others among the starts or all over `box`.
+
+    Machines start at rest, often on a ridge, where a policy that is right on average would dawdle.
+    """
+    n = len(system.low)
+    x = lattice(rng, system.low, system.high, (CANDIDATES, n))
+    moved = np.linalg.norm((system.step(x, system.rest)[0] - x) / system.half, axis=1)
+    resting = x[np.argsort(moved)[:SLOWEST]]
+
+    def draw(count: int) -> Array:
+        each = int(count * (1 - RESTING) / 2)
+        spread = [lattice(rng, *corners, (each, n)) for corners in (box, (system.low, system.high))]
+        return np.vstack([*spread, rng.choice(resting, count - 2 * each)])
+
+    return draw
 
 
 def _fitter(error: Function, N: int, rng: Generator, weights: Array, *example: Array) -> Function:

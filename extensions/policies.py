@@ -40,7 +40,7 @@ JUDGES = 500  # starts whose rollouts choose a stage: enough for some to lie nea
 MARGIN, SPREAD = 0.03, 1.5  # samples reach past the paths: in half-widths, and deviations of noise
 PRINTED_STAGES = 30  # with paper=True: enough to settle on a root
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
-ITERATIONS = ((16, 1500, 50), (20, 2000, 100))  # with dynamics: width, samples and stages of a try
+ITERATIONS = ((16, 1500, 4), (20, 2000, 10))  # with dynamics: width, samples, and passes of V
 INSTANT = 0.01  # of the time to cross the box: a velocity that is held so long is as if continuous
 
 
@@ -202,7 +202,8 @@ def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> Contr
         cost = system.follow(policy, judges, system.horizon, system.discount)[1].mean()
         return np.nan_to_num(cost, nan=np.inf)
 
-    for width, samples, stages in ITERATIONS:
+    for width, samples, passes in ITERATIONS:
+        stages = DISCOUNTS + passes * system.horizon // system.ahead  # each sees `ahead` further
         say(f"training: up to {stages} stages of policy iteration, with {width} units a layer")
         discounts = falling(system.discount, system.rate) + [system.discount] * (stages - DISCOUNTS)
         networks = [*policy_iteration(system, planned.box, discounts, width, samples, rng)]

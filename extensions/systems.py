@@ -33,8 +33,10 @@ TRUSTED = 2 / 3  # of a plan: the rest is short-sighted, since its horizon is ab
 class System:
     """cost(x, u) per second and dynamics f(x, u), on the box of starts from `low` to `high`.
 
+    curvature (m,): the cost's mean second derivative in each control.
     reach (m,): the size of each control: up to its bounds, or to where it costs what a state does.
     rate: roughly how fast the state moves, in half-widths of the box per second.
+    ahead, horizon: the steps in which it moves that far, and in which a task is over.
     """
 
     def __init__(
@@ -67,8 +69,9 @@ class System:
         checked = _recorded("cost(x, u)", cost, 1, x[0], u)
         self.cost = lambda x, u: as_vector(cost(self.wrapped(x), u))[0]
         self.step = batched(lambda x, u: (as_vector(f(x, u)), self.cost(x, u)), x[0], u)
-        self.reach = self._reach(checked, x, u)
+        self.curvature, self.reach = self._measure_controls(checked, x, u)
         self.rate = self._rate(x, rng)
+        self.ahead = self.steps(1 / (self.rate + discount))
         self.horizon = self.steps(min(DISCOUNTED / discount, MOVED / self.rate))
 
     def steps(self, seconds: float) -> int:
@@ -93,7 +96,7 @@ class System:
             J += np.exp(-discount * k * self.dt) * r * self.dt
         return x, J
 
-    def _reach(self, cost: Checked, x: Array, u: Array) -> Array:
+    def _measure_controls(self, cost: Checked, x: Array, u: Array) -> tuple[Array, Array]:
         z = np.hstack([x, np.tile(u, (len(x), 1))])
         R = cost.hessians(z)[1][:, x.shape[1] :, x.shape[1] :]
         curvature = np.einsum("kii->i", R) / len(x)
@@ -105,7 +108,7 @@ class System:
                 " It is a cost, not a reward: add a term such as u @ u"
             )
         spread = cost.values(z).std() or 1.0
-        return np.minimum(np.sqrt(2 * spread / np.maximum(curvature, 0)), room)
+        return curvature, np.minimum(np.sqrt(2 * spread / np.maximum(curvature, 0)), room)
 
     def _rate(self, x: Array, rng: np.random.Generator) -> float:
         """Also refuses dynamics on which a search by the control's slope would be lost."""
@@ -125,7 +128,7 @@ class System:
                 f" misses {missed:.0%} of its effect. Narrow u_bounds, or let u be the force itself"
             )
         rates = np.sqrt(np.mean(moved**2, axis=(0, 1))) / self.dt
-        # In this mean, the box's width cancels for a velocity: it slows one rate and speeds another.
+        # In this mean a velocity's range cancels: it slows one rate and speeds another.
         return float(np.exp(np.log(rates[rates > 1e-6 * rates.max()]).mean()))
 
 

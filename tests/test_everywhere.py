@@ -27,7 +27,7 @@ def stepping(f, dt=0.05):
 @pytest.fixture
 def small(monkeypatch):
     """A small network is enough where the answer is nearly linear."""
-    monkeypatch.setattr(policies, "ITERATIONS", ((4, 200, 50),))
+    monkeypatch.setattr(policies, "ITERATIONS", ((4, 200, 5),))
     monkeypatch.setattr(policies, "PLANS", 3)
 
 
@@ -54,7 +54,7 @@ def test_bounds_alone_bound_the_velocity(small):
     policy = ocrl.deep_oc(bowl, -1, 1, u_bounds=(-0.3, 0.5))
     k = (np.sqrt(4.25) - 0.5) / 2  # the free gain holds wherever it keeps the bounds
     q = np.linspace(-1, 1, 21)[:, None]
-    assert policy(q) == pytest.approx(np.clip(-k * q, -0.3, 0.5), abs=0.03)
+    assert policy(q) == pytest.approx(np.clip(-k * q, -0.3, 0.5), abs=0.01)
     assert policy(1) == -0.3 and policy.acceleration(1) == 0
     assert policy.acceleration(-0.3) == pytest.approx(-0.3 * k**2, rel=0.15)
 
@@ -65,7 +65,7 @@ def test_the_self_check_sees_a_pendulum_that_stays_down():
 
 
 def test_a_failed_self_check_is_an_error(monkeypatch):
-    monkeypatch.setattr(policies, "ITERATIONS", ((2, 20, 11),))
+    monkeypatch.setattr(policies, "ITERATIONS", ((2, 20, 0),))
     monkeypatch.setattr(policies, "PLANS", 3)
     (f, _), (cost, box, _) = machines.builtin("pendulum"), everywhere.SETUPS["pendulum"]
     with pytest.raises(ValueError, match="self-check failed"):
@@ -139,7 +139,8 @@ def test_a_loaded_policy_is_whole(out):
     x = starts_of("pendulum", 50)
     assert policy(x)[3] == pytest.approx(policy(list(x[3] + [2 * np.pi, 0])))
     assert np.abs(policy(x)).max() == 3.5 and policy(x[:0]).shape == (0, 1)
-    assert ocrl.simulate(f, policy, task).success and ocrl.plot(policy).axes
+    assert ocrl.simulate(f, policy, task, steps=90).success  # it does not dawdle while hanging
+    assert ocrl.plot(policy).axes
     assert repr(policy).startswith("Policy(states=2, controls=1, dt=0.05, gap=")
     with pytest.raises(ValueError, match="feedback law"):
         policy.acceleration(x)
