@@ -24,7 +24,14 @@ from ocrl.extensions.continuation import (
     schedule,
     viscous_residual,
 )
-from ocrl.extensions.policy_check import Objective, Paths, rollout_costs, self_check, survey
+from ocrl.extensions.policy_check import (
+    RUINOUS,
+    Objective,
+    Paths,
+    rollout_costs,
+    self_check,
+    survey,
+)
 from ocrl.extensions.ridges import sharpen
 from ocrl.extensions.systems import PLANS, Planned, System
 from ocrl.support import Array, Function, Say, storage
@@ -210,13 +217,14 @@ def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> Contr
         # Unless training has settled, the last stage need not be the best.
         best = min(networks[-stages // 4 :] if len(networks) == stages else networks[-1:], key=J)
         gap = planned.gap(partial(system.bounded, best.rows))
-        say(f"self-check: {100 * gap:.3g}% costlier than iLQR from each start")
+        verdict = f"is {100 * gap:.3g}% costlier than iLQR" if gap < RUINOUS else "runs away"
+        say(f"self-check: the policy {verdict}")
         if gap <= FAILED_GAP:
             parts = {f.name: getattr(best, f.name) for f in fields(best)}
             return ControlPolicy(**parts, gap=gap, u_bounds=system.bounds, dt=dt)
     raise ValueError(
-        f"the self-check failed: the policy is {100 * gap:.3g}% costlier than iLQR from each start."
-        " Shrink the box to states from which the task can be done, or try another seed"
+        f"the self-check failed: the policy {verdict}. Shrink the box to states from which the task"
+        " can be done, or try another seed"
     )
 
 

@@ -156,8 +156,12 @@ def survey(objective: Objective, rng: Generator) -> list[Paths]:
     near = np.tile(starts[1], (PLACES, 1))
     near[:, :n] = paths.q[1, -1] + DETAIL * objective.half * rng.uniform(-1, 1, (PLACES, n))
     H = objective.derivatives(near[:, :n], np.zeros((PLACES, n)), near[:, n:])[1]
-    hilly = np.any(np.einsum("kii->ki", H)[:, :n] @ objective.half**2 < 0)  # by the Laplacian
-    return [paths, best_paths(objective, near[:STARTS], rng)] if hilly else [paths]
+    laplacians = np.einsum("kii->ki", H).reshape(-1, 2, n) @ objective.half**2  # in q, and in v
+    squared_rates = laplacians[:, 0] / (laplacians[:, 1] + 1e-150)
+    # Detail is a hill, or a valley that is worth crossing, but far slower than the rest of the box.
+    valley = objective.discount**2 < squared_rates.mean() < DETAIL * objective.rates.min() ** 2
+    detailed = valley or squared_rates.min() < 0
+    return [paths, best_paths(objective, near[:STARTS], rng)] if detailed else [paths]
 
 
 def self_check(

@@ -27,6 +27,7 @@ CURVED = 0.5  # of the control's effect: if a line misses more, its slope is no 
 RUNAWAY = 100  # half-widths of the box: a plan that gets further is no measure of the task
 DISCOUNTED, MOVED = 3, 15  # a horizon ends after so many times 1 / discount, or 1 / rate
 PLANS, LIMITS = 8, (25, 1e-3)  # starts of the self-check, and iLQR's iterations and tolerance
+LATE = 8  # horizons after which even a slow instability shows
 TRUSTED = 2 / 3  # of a plan: the rest is short-sighted, since its horizon is about to end
 
 
@@ -167,7 +168,7 @@ class Planned:
             u.append(policy(x[-1]))
             x.append(system.step(x[-1], u[-1])[0])
         paths = [*zip(np.stack(x, axis=1), np.stack(u, axis=1), strict=True)]
-        if not np.all(np.abs(x) < RUINOUS):
+        if self._runs_away(policy):
             return RUINOUS
         refined = [self._plan(x[0], x, u) for x, u in paths]
         paths += [(plan.x, plan.u) for plan in self.plans + refined]
@@ -178,6 +179,14 @@ class Planned:
         own, *others = (r @ weights[:H] + later).reshape(3, -1)
         best, floor = np.min(others, axis=0), r.min() * weights.sum()
         return excess_share(own - best, best, floor)
+
+    def _runs_away(self, policy: Function) -> bool:
+        """Whether J is infinite: however late, one horizon adds more to it than all before."""
+        system, x, parts = self.system, self.starts, []
+        for k in range(0, LATE * system.horizon, system.horizon):
+            x, J = system.follow(policy, x, system.horizon, system.discount)
+            parts.append(np.exp(-system.discount * system.dt * k) * np.abs(J).sum())
+        return not parts[-1] <= sum(parts[:-1]) < RUINOUS
 
     def _plan(self, x0: Array, x: Array | None, u: Array) -> Plan:
         self.problem.task = replace(self.problem.task, x0=x0)

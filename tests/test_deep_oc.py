@@ -143,7 +143,9 @@ def test_the_policy_jumps_where_the_unequal_goals_cost_the_same(monkeypatch):
     assert demos.gaps(costs, best.costs)[1] < 0.015  # several times that without `sharpen`
 
 
-def test_a_well_outside_the_box_is_found():
+def test_a_well_outside_the_box_is_found(monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", ((8, 400),))
+
     def cost(q, v):
         return 0.1 * q @ q + 5 * (1 - anp.exp(-((q[0] - 2) ** 2 + q[1] ** 2) / 0.1)) + v @ v
 
@@ -252,6 +254,16 @@ def test_the_gap_on_a_large_box_is_that_of_the_starts_near_the_goal(cost):
     gain = 0 if cost is narrow_well else (np.sqrt(0.5**2 + 2) - 0.5) / 2
     best = policies.survey(objective, np.random.default_rng(0))
     assert 0.1 < self_check(objective, best, lambda q: -gain * q) < 1
+
+
+def test_the_gap_on_a_large_box_sees_a_flat_valley_round_the_goal():
+    objective = Objective(lambda q, v: q[0] ** 4 + v @ v, *np.array([[-100.0], [100]]), 1, 0.5)
+    best = policies.survey(objective, np.random.default_rng(0))
+
+    def lazy(q):  # right from afar, but it rests 1 from the goal
+        return -np.sign(q) * np.maximum(q**2 - 1, 0)
+
+    assert self_check(objective, best[:1], lazy) < 0.01 < 0.1 < self_check(objective, best, lazy)
 
 
 def test_caution_against_noise_is_no_failure():
@@ -364,7 +376,8 @@ def command(name, out, *options):
     return json.loads((out / "summary.json").read_text())
 
 
-def test_the_obstacle_command(tmp_path):
+def test_the_obstacle_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(policies, "EFFORTS", policies.EFFORTS[:1])
     assert -1e-5 < command("obstacle", tmp_path, "--seed", "1")["mean_gap"] < 0.003
     assert (tmp_path / "obstacle.png").read_bytes().startswith(b"\x89PNG")
 

@@ -64,6 +64,12 @@ def test_the_self_check_sees_a_pendulum_that_stays_down():
     assert planned.gap(lambda x: 0 * x[:, :1]) > 0.3
 
 
+def test_the_self_check_sees_an_instability_that_is_too_slow_for_its_plans():
+    f, one = ocrl.rk4(lambda x, u: 0.4 * x + 0.01 * u, 0.1), np.ones(1)
+    planned = Planned(System(bowl, f, -one, one, 0.5, None, ()), one[None])
+    assert planned.gap(lambda x: 0 * x) > 1 and planned.gap(lambda x: -30 * x) < 1e6
+
+
 def test_a_failed_self_check_is_an_error(monkeypatch):
     monkeypatch.setattr(policies, "ITERATIONS", ((2, 20, 0),))
     monkeypatch.setattr(policies, "PLANS", 3)
