@@ -139,7 +139,7 @@ def cartpole() -> None:
         own = replace(task, x0=x0, steps=300, **free)
         sides = [replace(own, goal=[0, turns * 2 * np.pi, 0, 0]) for turns in (0, np.sign(x0[1]))]
         plans = [ocrl.collocation(f, side, tolerance=1e-4) for side in sides]
-        return min(p.cost for p in [ocrl.ilqr(f, own, tolerance=1e-4), *plans] if p.converged)
+        return min(p.cost for p in [ocrl.ilqr(f, own, tolerance=1e-4), *plans])
 
     best = np.mean([planned(x0) for x0 in starts])
     gaps, up, seconds = [], [], []
