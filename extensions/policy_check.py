@@ -156,8 +156,12 @@ def survey(objective: Objective, rng: Generator) -> list[Paths]:
     near = np.tile(starts[1], (PLACES, 1))
     near[:, :n] = paths.q[1, -1] + DETAIL * objective.half * rng.uniform(-1, 1, (PLACES, n))
     H = objective.derivatives(near[:, :n], np.zeros((PLACES, n)), near[:, n:])[1]
-    hilly = np.any(np.einsum("kii->ki", H)[:, :n] @ objective.half**2 < 0)  # by the Laplacian
-    return [paths, best_paths(objective, near[:STARTS], rng)] if hilly else [paths]
+    laplacians = np.einsum("kii->ki", H).reshape(-1, 2, n) @ objective.half**2  # in q, and in v
+    squared_rates = laplacians[:, 0] / (laplacians[:, 1] + 1e-150)
+    # Detail is a hill, or a valley that is worth crossing, but far slower than the rest of the box.
+    valley = objective.discount**2 < squared_rates.mean() < DETAIL * objective.rates.min() ** 2
+    detailed = valley or squared_rates.min() < 0
+    return [paths, best_paths(objective, near[:STARTS], rng)] if detailed else [paths]
 
 
 def self_check(
@@ -179,9 +183,14 @@ def self_check(
         # Counted from the floor, a constant in r does not matter. Where the best paths cost no more
         # than that, the measure is a small part of what a short wait would cost.
         wait = (resting[:, 0].mean() - discount * paths.floor) / (discount + objective.rates.max())
-        scale = max(paths.costs.mean() - paths.floor, 1e-3 * wait, 1e-9 * abs(paths.floor), 1e-12)
-        gaps.append(float(np.maximum(excess, 0).mean() / scale))  # a lucky start hides no bad one
+        gaps.append(excess_share(excess, paths.costs, paths.floor, 1e-3 * wait))
     return max(gaps)
+
+
+def excess_share(excess: Array, best: Array, floor: float, least: float = 0.0) -> float:
+    """The mean `excess`, as a share of what the `best` cost above the floor, or of `least`."""
+    scale = max(best.mean() - floor, least, 1e-9 * abs(floor), 1e-12)
+    return float(np.maximum(excess, 0).mean() / scale)  # a lucky start hides no bad one
 
 
 def best_paths(
