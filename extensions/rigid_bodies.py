@@ -30,10 +30,11 @@ class RigidBodies:
     links: Array  # (outputs, outputs): turns the joints' rates into the links' own
     turns: Array  # (rows, n): the links' angles, and the differences between them
     pushed: bool = True  # whether a control's effect depends on the angles, beyond M
+    midpoint: bool = True  # fast links need that rule, unless the plant itself follows Euler's
 
     def __call__(self, x: Array, u: Array, p: Array) -> Array:
         step = self.form.difference(x, self.change(x, u, p))
-        if len(self.form.blend) and len(self.turns):  # fast links need the midpoint rule
+        if self.midpoint and len(self.form.blend) and len(self.turns):
             step = self.form.difference(x, self.change(x + step / 2, u, p))
         return x + step
 
@@ -86,5 +87,5 @@ def forms(model: FrictionAware, angles: Array) -> list[RigidBodies]:
     for links in [absolute, relative] if p and len(angles) > 1 else [absolute]:
         own = np.pad(links, [(0, 0), (0, p)])[angles]
         turns = np.array([*own, *(a - b for a, b in combinations(own, 2))])
-        found.append(RigidBodies(model, size, links, turns))
+        found.append(RigidBodies(model, size, links, turns, midpoint=0.5 in model.blend))
     return found if found[0].count() <= MAX_CONSTANTS else linear

@@ -123,6 +123,15 @@ def test_the_mechanical_structure_is_recognised(share, extra, blend):
     assert fit(record(f, [1, 0], swinging().u)).blend.tolist() == blend
 
 
+def test_the_rigid_body_terms_are_exact_for_a_simulator_that_uses_eulers_rule():
+    def f(x, u):
+        rate = x[1] + 0.05 * (15 * np.sin(x[0]) + u[0])
+        return np.array([x[0] + 0.05 * rate, rate])
+
+    model = fit(record(f, [2, 0], swinging().u), [0])
+    assert np.allclose(model([0.5, 6], [1]), f([0.5, 6], [1]), atol=1e-3)
+
+
 def test_noise_hides_no_structure():
     assert fit(swinging(noise=1e-2), [0]).blend.tolist() == [0.5]
 
