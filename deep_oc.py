@@ -49,7 +49,7 @@ def momentum(cost: Function, policy: Function, q: Array) -> Array:
 def residual(cost: Function, policy: Function, q: Array, discount: float) -> Array:
     """The left side (n,) of (10) at one q (n,), with the velocity from `policy`."""
     v = policy(q)  # (1)
-    dr_dq, p = grad(cost, 0)(q, v), grad(cost, 1)(q, v)
+    dr_dq, p = grad(cost, 0)(q, v), grad(cost, 1)(q, v)  # p is the momentum at this v
     dp_dt = make_jvp(partial(momentum, cost, policy))(q)(v)  # both middle terms of (10), by (2)
     return dr_dq - dp_dt + discount * p  # (10)
 

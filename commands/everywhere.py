@@ -20,8 +20,9 @@ from ocrl.extensions.systems import System
 from ocrl.extensions.training import fit_model
 from ocrl.support import Array, Function, Say
 from ocrl.support.batching import batched
-from ocrl.support.episodes import WORTHWHILE, Episode
+from ocrl.support.episodes import Episode
 from ocrl.support.problem import generic_point
+from ocrl.support.runs import WORTHWHILE
 from ocrl.support.settings import Settings
 
 DISCOUNT = 0.5
@@ -63,7 +64,8 @@ def trial(
     name: str, control: Function, starts: Array, shove: float = 0.0
 ) -> tuple[Array, Array, Array]:
     """control(k, rows) on the plant: paths (T + 1, S, n), their J, and which end at the goal."""
-    system, task, x, J = system_of(name), machines.builtin(name)[1], [starts], 0.0
+    system, task, x = system_of(name), machines.builtin(name)[1], [starts]
+    J = np.zeros(len(starts))
     steps, kick = system.steps(SECONDS), shove * np.eye(len(task.x0))[-1]
     for k in range(steps):
         after, r = system.step(x[-1], control(k, x[-1]))

@@ -151,7 +151,7 @@ def _sampler(system: System, box: Array, rng: Generator) -> Function:
 
     def draw(count: int) -> Array:
         each = int(count * (1 - RESTING) / 2)
-        spread = [lattice(rng, *corners, (each, n)) for corners in (box, (system.low, system.high))]
+        spread = [lattice(rng, a, b, (each, n)) for a, b in (box, (system.low, system.high))]
         return np.vstack([*spread, rng.choice(resting, count - 2 * each)])
 
     return draw

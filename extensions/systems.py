@@ -172,10 +172,10 @@ class Planned:
             return RUINOUS
         refined = [self._plan(x[0], x, u) for x, u in paths]
         paths += [(plan.x, plan.u) for plan in self.plans + refined]
-        H, (x, u) = self.trusted, map(np.array, zip(*paths, strict=True))
-        r = system.step(x[:, :H], u[:, :H])[1]
+        H, (states, controls) = self.trusted, map(np.array, zip(*paths, strict=True))
+        r = system.step(states[:, :H], controls[:, :H])[1]
         weights = system.dt * np.exp(-system.discount * system.dt * np.arange(2 * H))
-        later = system.follow(policy, x[:, H], H, system.discount)[1] * weights[H] / system.dt
+        later = system.follow(policy, states[:, H], H, system.discount)[1] * weights[H] / system.dt
         own, *others = (r @ weights[:H] + later).reshape(3, -1)
         best, floor = np.min(others, axis=0), r.min() * weights.sum()
         return excess_share(own - best, best, floor)

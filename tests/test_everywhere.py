@@ -112,7 +112,7 @@ def test_what_the_method_cannot_handle_is_named(changes, message):
 def test_a_wrong_model_is_refitted_where_the_policy_goes(monkeypatch):
     f, task = machines.builtin("pendulum")
     weak = ocrl.rk4(lambda x, u: machines.pendulum(x, 0.5 * u), task.dt)
-    run = ocrl.support.episodes.Run(None, weak, [], True, "")
+    run = ocrl.support.runs.Run(None, weak, [], True, "")
     monkeypatch.setattr(ocrl, "mbrl", lambda *args, **options: run)
     monkeypatch.setattr(ocrl, "deep_oc", lambda *args, **options: lambda x: np.sin(3 * x[:1]))
     _, model, _, data = everywhere.learn("pendulum", 0, lambda line: None)
