@@ -86,10 +86,7 @@ class LeastSquares:
                 H, g = self.normal_equations(weights, data)
                 for _ in range(12):
                     diagonal = np.diag(np.ones(len(g)) * (factor + self.damping))
-                    new = (
-                        weights
-                        - lapack.dposv((H + diagonal).T, g + factor * weights, overwrite_a=1)[1]
-                    )
+                    new = weights - _solve(H + diagonal, g + factor * weights)
                     loss = self.loss(new, data)
                     after = loss + np.sum(factor * new**2)
                     if after < before:
@@ -103,6 +100,17 @@ class LeastSquares:
                 if slow == 3:
                     break
         return weights
+
+
+def _solve(H: Array, g: Array) -> Array:
+    """H^-1 g, or no step if rounding has left H indefinite.
+
+    NumPy factorises, since SciPy has a pool of threads of its own that would fight with NumPy's.
+    """
+    try:
+        return lapack.dpotrs(np.linalg.cholesky(H.T, upper=True), g)[0]
+    except np.linalg.LinAlgError:
+        return np.zeros_like(g)
 
 
 def minimise(
