@@ -53,7 +53,8 @@ def collocation(problem: Problem, x: Any, u: Array, iterations: int, tolerance: 
 def cold_start(tr: Transcription, x: Array, u: Array) -> Iterate:
     point = tr.start(x, u)
     tau = BARRIER * tr.scale / len(u) if len(tr.bound) else 0.0
-    return Iterate(point, np.zeros_like(point.defects), tau / point.room, tau, SOFT)
+    stiffness = SOFT / 10 if tr.problem.task.goal is None else SOFT  # no line leads the way then
+    return Iterate(point, np.zeros_like(point.defects), tau / point.room, tau, stiffness)
 
 
 def as_plan(tr: Transcription, at: Iterate, trouble: str | None) -> Plan:
@@ -80,7 +81,7 @@ def solve(tr: Transcription, at: Iterate, iterations: int, tolerance: float) -> 
             newton.curvature, newton.trust = curvature, min(max(2 * trust, 0.05), 1)
         step, at.y, lam, reach, expected = newton.step(at.y, at.tau)
         price = np.sqrt((lam**2 / tr.weights).sum()) if brake.is_on else None
-        at.point, alpha = _line_search(tr, before, step, recent, at.tau, price)
+        at.point, alpha = _line_search(tr, at, step, recent, price)
         at.lam, trust = at.lam + alpha * reach * (lam - at.lam), newton.trust
         point, scaled = at.point, step[:, : tr.n + tr.m] * newton.metric
         at.history.append(point.cost)
@@ -137,15 +138,22 @@ class Brake:
 
 
 def _line_search(
-    tr: Transcription, at: Point, step: Array, recent: list[Point], tau: float, price: float | None
+    tr: Transcription, state: Iterate, step: Array, recent: list[Point], price: float | None
 ) -> tuple[Point, float]:
     """Halve the step until it is acceptable.
 
     Usually that is lenient (a filter): beat each recent point in either cost or violation. With
-    the brake on it is strict: lower the cost plus `price` times the violation.
+    the brake on it is strict: lower the cost plus `price` times the violation. Constraints
+    can make both refuse every step, so with them it is enough to lower the objective itself.
     """
+    at, tau, W = state.point, state.tau, state.stiffness * tr.weights
+
+    def objective(point: Point) -> float:
+        return point.merit(tau, 0) + np.sum((state.lam + W * point.defects / 2) * point.defects)
 
     def acceptable(new: Point) -> bool:
+        if tr.shape[1] > tr.n and objective(new) < objective(at):
+            return True
         if price is not None:
             return new.merit(tau, price) < at.merit(tau, price)
         limit = max(2 * at.violation, 100 * tr.scale**0.5)

@@ -64,7 +64,7 @@ def _plan(
         slow = [fun for fun in problem.functions if fun.slow]
         warn_if_slow(slow)
 
-        def attempt(problem: Problem, x: Array | None, u: Array) -> Plan:
+        def attempt(problem: Problem, x: Any, u: Array, planner: Function = planner) -> Plan:
             real = None
             while real is None:  # a recording that proves wrong gives way to finite differences
                 real = on_the_real_thing(problem, planner(problem, x, u, *limits))
@@ -99,6 +99,8 @@ def with_restarts(
     if rescue and not any(plan.converged for plan in plans):  # a rollout has no defects to stall on
         plan = steadied_ilqr(problem, None, shaken(problem, u, rng), *RESCUE)
         plans.append(attempt(problem, plan.x, plan.u))
+        if not plans[-1].converged:  # then iLQR's own plan may keep the limits all the same
+            plans.append(attempt(problem, plan.x, plan.u, steadied_ilqr))
     return min(plans, key=_rank)
 
 

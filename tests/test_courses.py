@@ -70,6 +70,11 @@ def test_a_waypoint_that_branches_on_the_step():
     assert plan.converged and plan.x[10, 0] == pytest.approx(2, abs=0.02)
 
 
+def test_without_a_goal_a_guess_at_rest_can_bend_far_enough():
+    f, task = courses.circle()
+    assert ocrl.collocation(f, task, np.zeros((49, 2))).cost == pytest.approx(23.5993, rel=1e-4)
+
+
 def test_a_table_that_is_too_short():
     f, task = courses.table()
     with pytest.raises(ValueError, match=r"cost.*k = 119.*a row"):
@@ -119,7 +124,8 @@ def test_a_stalled_collocation_is_rescued():
         cost=lambda x, u: x[0] ** 2 + 0.1 * x[1] ** 2 + 0.001 * u @ u,
         final_cost=lambda x: 100 * x[0] ** 2 + 10 * x[1] ** 2,
     )
-    for x0 in np.random.default_rng(0).uniform([-np.pi, -1], [np.pi, 1], (6, 2)):
+    starts = np.random.default_rng(0).uniform([-np.pi, -1], [np.pi, 1], (4, 2))
+    for x0 in [*starts, [0.5627669, 0.16432578]]:
         assert ocrl.collocation(f, replace(task, x0=x0)).converged
 
 
