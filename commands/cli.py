@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,7 +40,8 @@ def _machine(args: argparse.Namespace, folder: Path) -> Result:
         raise KeyboardInterrupt  # with nothing to save, the last run stays
     demos.write(demo, folder)
     drawable = demo.run.controller and not demo.run.interrupted
-    return Result(demo.summary, demo.sentence, partial(demos.figures, demo) if drawable else None)
+    figures = partial(demos.figures, demo) if drawable else None
+    return Result(demo.summary, demo.sentence, figures, finished=not demo.run.interrupted)
 
 
 def _policy(args: argparse.Namespace, folder: Path) -> Result:
@@ -92,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--out", type=Path, default=Path("results", name), metavar="DIR",
             help="where the results go (%(default)s)")  # fmt: skip
         add("--no-plots", dest="plots", action="store_false", help="skip the figures")
-        add("--format", choices=["png", "pdf", "svg"], default="png", help="of the figures (png)")
+        add("--format", choices=results.FORMATS, default="png", help="of the figures (png)")
         return add
 
     for name, about in MACHINES.items():
@@ -124,26 +126,44 @@ def _machine_options(name: str, add: Callable[..., Any]) -> None:
         add("--prior", action=either, help="start from physics that is up to 20%% off")
 
 
+def _run(args: argparse.Namespace, draft: Path) -> int:
+    try:
+        result = args.run(args, draft)
+    except BaseException:
+        if any(draft.iterdir()):
+            gathered = Result({"success": False}, "", None, finished=False)
+            say(f"What it had gathered is in {results.publish(gathered, draft, args.out)}.")
+        raise
+    drawn = False
+    try:
+        with suppress(KeyboardInterrupt):
+            if args.plots and result.figures:
+                results.draw(result, draft, args.format)
+                drawn = True
+    finally:  # the results are worth more than their figures
+        out = results.publish(result, draft, args.out)
+    say(f"{result.sentence} {'Figures and results' if drawn else 'Results'} are in {out}.")
+    return 0 if result.summary["success"] else 1
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 if the task was achieved, 1 if not, 2 for bad input."""
     args = _parser().parse_args(argv)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a Windows code page has no Greek letters
     try:
+        names = results.outputs(args.command, [args.format] if args.plots else [])
+        if files := ", ".join(map(str, results.foreign(args.out, names))):
+            raise ValueError(
+                f"it would overwrite {files}, which the last run there did not write;"
+                " move that away, or choose another --out"
+            )
         args.out.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".ocrl-", dir=args.out) as name:
-            result = args.run(args, draft := Path(name))
-            try:
-                if drawn := bool(args.plots and result.figures):
-                    results.draw(result, draft, args.format)
-            except KeyboardInterrupt:  # the results are worth more than their figures
-                drawn = False
-            results.publish(result, draft, args.out)
+        with TemporaryDirectory(prefix=".ocrl-", dir=args.out) as draft:
+            return _run(args, Path(draft))
     except (ValueError, FloatingPointError, OSError) as error:
         print(f"ocrl {args.command}: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    say(f"{result.sentence} {'Figures and results' if drawn else 'Results'} are in {args.out}.")
-    return 0 if result.summary["success"] else 1

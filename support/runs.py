@@ -1,5 +1,7 @@
 """A series of episodes: when Algorithm 3 has "converged", which the paper leaves open."""
 
+import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -94,6 +96,9 @@ def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Functio
         error = raised
     if not any(len(e.u) for e in seen) and not isinstance(error, KeyboardInterrupt):
         raise ValueError(f"no step could be learned from: {seen[-1].ending}") from error
+    if isinstance(error, Exception):
+        trace = "".join(traceback.format_exception(error))
+        warnings.warn(f"Learning stopped early, and returns the run so far.\n{trace}", stacklevel=3)
     best, controller = best_episode(seen), None
     if best is not None:
         last = [e for e in seen if e.plan is best.plan][-1]

@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 from problems import command
 
-from ocrl import plots
+import ocrl
+from ocrl import dynamics, plots
 from ocrl.commands import demos
 
 QUICK = "pendulum", "--known-model"
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def interrupt(*args, **keywords):
@@ -29,15 +30,56 @@ def out(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("listed", [True, False])
-def test_a_second_run_removes_only_our_stale_files(out, listed):
+@pytest.mark.parametrize("checksums", [True, False])
+def test_a_second_run_removes_only_our_stale_files(out, checksums):
     summary = json.loads((out / "summary.json").read_text())
     assert summary["files"] == ["controller.npz", "episodes.csv", "model.npz"]
-    if not listed:
-        del summary["files"]
+    if not checksums:  # as 0.2.0 wrote it
+        del summary["sha256"]
         (out / "summary.json").write_text(json.dumps(summary))
     assert command(*QUICK, "--no-plots", out=out)[0] == 0
     assert set(contents(out)) == {"controller.npz", "summary.json", "notes.txt", "plan.png"}
+
+
+@pytest.mark.parametrize("name", ["model.npz", "summary.json", "episodes.csv", "transition.png"])
+@pytest.mark.parametrize("mine", ["mine", "[1]", '{"success": true, "files": ["notes.txt"]}'])
+def test_a_file_that_we_did_not_write_is_refused_before_the_run(tmp_path, name, mine, capsys):
+    (tmp_path / name).write_text(mine)
+    assert command("cartpole", out=tmp_path)[0] == 2
+    printed = capsys.readouterr()
+    assert name in printed.err and not printed.out and contents(tmp_path) == {name: mine.encode()}
+
+
+def test_a_file_of_ours_that_was_replaced_is_no_longer_ours(out, capsys):
+    (out / "episodes.csv").write_text("mine")
+    assert command(*QUICK, out=out)[0] == 2 and "episodes.csv" in capsys.readouterr().err
+    assert command("lqr", "--paper", "--no-plots", out=out)[0] < 2
+    assert (out / "episodes.csv").read_text() == "mine" and not (out / "model.npz").exists()
+
+
+def test_a_file_that_appears_during_the_run_stays_and_so_does_the_run(tmp_path, monkeypatch):
+    def write(demo, folder, write=demos.write):
+        (tmp_path / "controller.npz").write_text("mine")
+        write(demo, folder)
+
+    monkeypatch.setattr(demos, "write", write)
+    assert ocrl.main([*QUICK, "--no-plots", "--out", str(tmp_path)]) == 0
+    assert contents(tmp_path) == {"controller.npz": b"mine"}
+    assert ocrl.load_controller(tmp_path / "run-1" / "controller.npz").converged
+
+
+@pytest.mark.filterwarnings("ignore:Learning stopped early")
+def test_unfinished_runs_are_kept_beside_the_finished_one(out, monkeypatch, capsys):
+    before = contents(out)
+    for i, error in enumerate([KeyboardInterrupt, MemoryError], 1):
+
+        def fail(*args, error=error):
+            raise error
+
+        monkeypatch.setattr(dynamics, "untrained", fail)
+        assert command("cartpole", out=out)[0] == 1 and contents(out) == before
+        assert set(contents(out / f"unfinished-{i}")) == {"episodes.csv", "summary.json"}
+        assert f"unfinished-{i}" in capsys.readouterr().out
 
 
 def test_a_run_that_reads_the_last_one_keeps_it(out):

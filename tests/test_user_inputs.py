@@ -298,7 +298,8 @@ def test_an_obstacle_on_the_line_of_symmetry(planner):
 
 def test_a_plant_that_raises_stops_learning_and_loses_nothing():
     calls = iter(range(40))
-    run = ocrl.mbrl(lambda x, u: [next(calls), MASS.f(x, u)][1], MASS.task(60))
+    with pytest.warns(UserWarning, match="Traceback"):
+        run = ocrl.mbrl(lambda x, u: [next(calls), MASS.f(x, u)][1], MASS.task(60))
     assert "StopIteration" in run.reason and sum(len(e.u) for e in run.episodes) == 40
     with pytest.raises(ValueError, match="IndexError"):
         ocrl.mbrl(lambda x, u: x + u[1], MASS.task())

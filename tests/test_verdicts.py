@@ -134,5 +134,6 @@ def test_an_exception_in_on_episode_loses_nothing():
         if episode.plan:
             raise OSError("disk full")
 
-    run = ocrl.mbrl(MASS.f, MASS.task(60), on_episode=on_episode)
+    with pytest.warns(UserWarning, match=r"(?s)Traceback.*in on_episode.*disk full"):
+        run = ocrl.mbrl(MASS.f, MASS.task(60), on_episode=on_episode)
     assert "disk full" in run.reason and run.controller and len(run.episodes) == 2
