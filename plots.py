@@ -7,15 +7,16 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.animation import FuncAnimation
+from matplotlib.artist import Artist
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
+from PIL import Image
 
+from ocrl import Episode, Run
 from ocrl.deep_oc import Policy
+from ocrl.dynamics import Array, Function
 from ocrl.ilqr import Plan
-from ocrl.support import Array
-from ocrl.support.batching import batched
-from ocrl.support.episodes import Episode
-from ocrl.support.runs import Run
 
 # Safe for colour blindness
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
@@ -63,6 +64,8 @@ def save(picture: Any, path: Path) -> None:
     """Write a figure, or an animation as a GIF, and close it."""
     if isinstance(picture, Figure):
         picture.savefig(path, dpi=110)
+    elif isinstance(picture, Animation):
+        picture.save_quickly(path)
     else:
         picture.save(path, writer="pillow", dpi=70)
     plt.close(picture if isinstance(picture, Figure) else picture._fig)
@@ -128,7 +131,7 @@ def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str
     known = {e.model: i for i, e in reversed([*enumerate(episodes)]) if e.model}
     models = some(sorted(known, key=known.__getitem__))
     x, u, p = optimum.x, optimum.u, len(labels)
-    errors = [(batched(f, x[0], u[0])(x[:-1], u) - x[1:])[:, -p:] / optimum.dt for f in models]
+    errors = [(f(x[:-1], u) - x[1:])[:, -p:] / optimum.dt for f in models]
     figure, axes = new_figure(p, 2, (12, 1.6 + 2.4 * p), squeeze=False, width_ratios=[3, 1])
     colours = plt.get_cmap("plasma")(np.linspace(0.8, 0, len(models)))
     time, counts = optimum.dt * np.arange(len(u)), [known[model] for model in models]
@@ -196,7 +199,7 @@ def policy_field(policy: Policy, labels: Sequence[str] = ()) -> Figure:
     grid = np.meshgrid(*np.linspace(policy.low, policy.high, 151).T[:shown])
     x = np.tile((policy.low + policy.high) / 2, (grid[0].size, 1))
     x[:, :shown] = np.reshape(grid, (shown, -1)).T
-    controls = policy.rows(x).T
+    controls = policy.velocity(policy.weights, x).T
     labels = labels or _symbols(n, len(controls))
     figure, axes = new_figure(1, len(controls), (1 + 5.5 * len(controls), 5), squeeze=False)
     for ax, u, label in zip(axes.flat, controls, labels[-len(controls) :], strict=True):
@@ -216,10 +219,33 @@ def _symbols(n: int, m: int) -> list[str]:
 
 
 class Animation(FuncAnimation):
-    """It plays in a notebook too."""
+    """show(frame) updates the artists that move, and returns them. It plays in a notebook too."""
+
+    def __init__(self, figure: Figure, show: Function, frames: list, milliseconds: float) -> None:
+        super().__init__(figure, show, frames, interval=milliseconds)
+        self.figure, self.show, self.frames, self.milliseconds = figure, show, frames, milliseconds
 
     def _repr_html_(self) -> str:
         return self.to_jshtml()
+
+    def save_quickly(self, path: Path) -> None:
+        """As a GIF. Unlike `save`, this draws the background and chooses the colours only once."""
+        self.figure.set_dpi(70)
+        canvas = FigureCanvasAgg(self.figure)
+        for artist in self.show(self.frames[0]):
+            artist.set_animated(True)  # so it is left out of the background
+        canvas.draw()
+        background = canvas.copy_from_bbox(self.figure.bbox)
+        images: list[Image.Image] = []
+        for frame in self.frames:
+            canvas.restore_region(background)
+            for artist in self.show(frame):
+                self.figure.draw_artist(artist)
+            image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+            colours = images[0] if images else image.quantize(64)
+            images.append(image.quantize(palette=colours, dither=Image.Dither.NONE))
+        options = {"duration": self.milliseconds, "loop": 0, "optimize": False}
+        images[0].save(path, save_all=True, append_images=images[1:], **options)
 
 
 @styled
@@ -245,9 +271,10 @@ def animation(scenes: dict[str, Array], dt: float, draw: Callable[[Array], Any])
     (base,) = ax.plot([], [], "s", color=BLUE, ms=18)
     title = figure.text(0.03, 0.92, "", parse_math=False)
 
-    def show(frame: tuple[str, Array]) -> Any:
+    def show(frame: tuple[str, Array]) -> list[Artist]:
         title.set_text(frame[0])
         body.set_data(*frame[1].T)
         base.set_data(*frame[1][:1].T)
+        return [title, body, base]
 
-    return Animation(figure, show, frames, interval=1000 * min(stride * dt, 1 / FPS))
+    return Animation(figure, show, frames, 1000 * min(stride * dt, 1 / FPS))

@@ -14,9 +14,9 @@ from stable_baselines3 import DDPG
 from stable_baselines3.common.noise import NormalActionNoise
 
 from ocrl.commands import machines
-from ocrl.support.batching import batched
-from ocrl.support.problem import generic_point
-from ocrl.support.task import wrap
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.functions.problem import generic_point
+from ocrl.extensions.functions.task import wrap
 
 f, task = machines.builtin("cartpole")
 plant = batched(f, *generic_point(task))

@@ -20,7 +20,7 @@ from scipy.linalg import solve_discrete_are
 import ocrl
 from ocrl.commands import machines
 from ocrl.commands.everywhere import DISCOUNT, SETUPS, system_of, trial
-from ocrl.support import Array, Function
+from ocrl.dynamics import Array, Function
 
 SEEDS = range(10)
 NODES, COARSE, FINE, SWEEPS = 301, 15, 71, 300  # of the grid: a side, controls twice, iterations

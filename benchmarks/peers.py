@@ -10,7 +10,7 @@ from ocrl import dynamics
 from ocrl.commands import machines
 from ocrl.commands.machines import CARTS, POLES
 from ocrl.dynamics import G, cart_pole
-from ocrl.extensions import poles
+from ocrl.extensions.learning import poles
 
 
 def weights(name):

@@ -17,10 +17,10 @@ import numpy as np
 
 import ocrl
 from ocrl.commands import machines
-from ocrl.extensions import collocation
-from ocrl.extensions.poles import cart_with_poles
-from ocrl.extensions.transcription import Transcription
-from ocrl.support.problem import Problem
+from ocrl.extensions.functions.problem import Problem
+from ocrl.extensions.learning.poles import cart_with_poles
+from ocrl.extensions.planning import collocation
+from ocrl.extensions.planning.transcription import Transcription
 
 NAMES = ["cartpole", "pendulum", "sidestep", "double", "triple"]
 

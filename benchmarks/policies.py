@@ -14,9 +14,11 @@ import numpy as np
 
 from ocrl.commands import policy_demos as demos
 from ocrl.commands.policy_demos import DISCOUNT, PLANE, START
-from ocrl.extensions.policies import MAX_COORDINATES, deep_oc
-from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs
-from ocrl.support import Array, Function
+from ocrl.dynamics import Array, Function
+from ocrl.extensions.policies.objective import Objective
+from ocrl.extensions.policies.paths import best_paths
+from ocrl.extensions.policies.self_check import rollout_costs
+from ocrl.extensions.policies.training import MAX_COORDINATES, deep_oc
 
 SEEDS = range(10)
 WELLS, DEPTHS = np.array([[1.1, 0.6], [-1.0, 0.9], [-0.2, -1.2]]), np.array([2.0, 1.6, 1.3])

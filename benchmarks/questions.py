@@ -9,15 +9,14 @@ from statistics import median
 
 import numpy as np
 
-from ocrl import collocation
+from ocrl import Plant, collocation
 from ocrl.commands import machines
 from ocrl.commands.demos import demonstrate
 from ocrl.dynamics import surprising
-from ocrl.extensions.training import fit_model
-from ocrl.support.batching import batched
-from ocrl.support.episodes import Plant
-from ocrl.support.problem import Costs, generic_point
-from ocrl.support.settings import Settings
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.functions.problem import Costs, generic_point
+from ocrl.extensions.learning.options import Settings
+from ocrl.extensions.learning.training import fit_model
 
 
 def multi_step():

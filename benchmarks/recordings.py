@@ -12,9 +12,9 @@ from learning import run
 
 import ocrl
 from ocrl.commands import machines
-from ocrl.extensions.identify import misses
-from ocrl.extensions.recordings import resample
-from ocrl.support.batching import batched
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.rig.identify import misses
+from ocrl.extensions.rig.recordings import resample
 
 LOGS = Path(__file__).parent.parent.parent / "shared" / "logs"
 SINGLE = "--positions position --velocities velocity --controls torque --angles position"

@@ -38,7 +38,7 @@ def _machine(args: argparse.Namespace, folder: Path) -> Result:
     demo = demos.demonstrate(args.command, args.seed, say=say, **given)
     if demo.run.interrupted and not any(len(e.u) for e in demo.run.episodes):
         raise KeyboardInterrupt  # with nothing to save, the last run stays
-    demos.write(demo, folder)
+    demos.write(demo.name, demo.run.episodes, demo.run.model, demo.run.controller, folder)
     drawable = demo.run.controller and not demo.run.interrupted
     figures = partial(demos.figures, demo) if drawable else None
     return Result(demo.summary, demo.sentence, figures, finished=not demo.run.interrupted)

@@ -3,7 +3,7 @@
 Scoring uses the true model and one more trial, which the learner never sees.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -12,16 +12,20 @@ from typing import Any
 import numpy as np
 
 import ocrl
+from ocrl import PAPER, Episode, Learner, Plant, Run, Settings
 from ocrl.commands import machines
-from ocrl.extensions import logs
+from ocrl.dynamics import Function, Model
+from ocrl.extensions import Say
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.functions.checked import as_vector
+from ocrl.extensions.functions.odes import Sampled
+from ocrl.extensions.functions.problem import checked_dynamics, generic_point
+from ocrl.extensions.functions.task import Task
+from ocrl.extensions.learning.options import ROOT, Options
+from ocrl.extensions.learning.plants import checked_plant
+from ocrl.extensions.planning import planners
+from ocrl.extensions.rig import logs
 from ocrl.ilqr import Plan
-from ocrl.support import Function, Say
-from ocrl.support.batching import batched
-from ocrl.support.episodes import Episode, Plant
-from ocrl.support.problem import Costs, generic_point
-from ocrl.support.runs import Run
-from ocrl.support.settings import Settings
-from ocrl.support.task import Task
 
 PAPERS_TIMES = [(50, "the paper: first swing-up"), (72, "the paper: as the true model")]
 PAPERS_LEARNER = ("cartpole", "pendulum", "sidestep")  # these run its model and planner by default
@@ -57,38 +61,59 @@ def demonstrate(
     noise = (1e-3 if prior and hardest else 0.0) if noise is None else noise
     if name in PAPERS_LEARNER and not (prior or known_model or settings.get("shortcut")):
         settings = {"shortcut": False, "planner": "ilqr"} | settings
-    options = Settings.read(settings, paper)
+    options = Options.read(settings, paper, prior)
     f, task = machines.builtin(name, dt, machines.DRY_FRICTION if prior else 0.0)
     say(f"{name}, seed {seed}: {_method(options, prior, known_model)}")
-    plant, rng = batched(f, *generic_point(task)), np.random.default_rng([seed, 1])
-    optimum = getattr(ocrl, options.planner if known_model else "collocation")(f, task)
+    step, rng = batched(f, *generic_point(task)), np.random.default_rng([seed, 1])
+    optimum = getattr(planners, options.planner if known_model else "collocation")(f, task)
     say(f"True model: cost {optimum.cost:.5f}, {optimum.iterations} iterations, {optimum.reason}")
+    numbers = count(1)
+
+    def report(episode: Episode) -> None:
+        if (number := next(numbers)) == 1:
+            say("episode  seconds        cost  x optimum  samples kept  outcome")
+        say(_line(number, episode, optimum.cost))
+
     if known_model:
         run = Run(optimum, None, [], optimum.converged, optimum.reason)
+    elif name == "cartpole" and options.match(ROOT) and not (prior or options.has_an_estimate):
+        own = {field: getattr(options, field) for field in vars(Settings())}
+        run = ocrl.cartpole(seed, noise=noise, dt=task.dt, on_episode=report, **own)
     else:
         if prior:
             settings["prior"], settings["prior_params"] = machines.rough_prior(name, task.dt, rng)
         if name == "sidestep":
             settings["explore"] = machines.smooth_moves(task, rng)
-        say("episode  seconds        cost  x optimum  samples kept  outcome")
-        numbers = count(1)
-
-        def report(episode: Episode) -> None:
-            say(_line(next(numbers), episode, optimum.cost))
-
-        run = ocrl.mbrl(plant, task, seed, paper=paper, noise=noise, on_episode=report, **settings)
-    trial = _trial(plant, task, run.controller, lambda x: x + noise * rng.normal(size=len(x)))
+        run = ocrl.mbrl(step, task, seed, paper=paper, noise=noise, on_episode=report, **settings)
+    plant = checked_plant(step, task)
+    trial = _trial(plant, run.controller, lambda x: x + noise * rng.normal(size=len(x)))
     summary = {"task": name, "seed": seed, "dt": task.dt, "noise": noise}
     summary |= _score(task, run, trial, optimum.cost)
+    if paper and not (known_model or run.interrupted):
+        summary |= _against_eulers_rule(f, plant, run, say)
     return Demo(name, task, optimum, run, trial, summary, _sentence(summary, run))
 
 
-def _method(options: Settings, prior: bool, known_model: bool) -> str:
+def _against_eulers_rule(f: Sampled, plant: Plant, run: Run, say: Say) -> dict[str, Any]:
+    """The paper's own yardstick: its planner on the true equations, with Euler's rule (17)."""
+    euler = checked_dynamics(lambda x, u: x + f.dt * as_vector(f.ode(x, u)), plant.problem)
+    planner = Learner(plant, Settings(**PAPER), np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        episode = plant.follow(planner.plan(euler, None, []))
+    say(f"On the true equations with Euler's rule, the same planner costs {episode.cost:.3f}")
+    cost = episode.cost if episode.success else None
+    return {
+        "euler_model_cost": cost,
+        "within_3_percent_of_euler_s": cost and _first(run, 1.03 * cost),
+    }
+
+
+def _method(options: Options, prior: bool, known_model: bool) -> str:
     planner = "iLQR" if options.planner == "ilqr" else options.planner
     if known_model:
         return f"planning on the true model with {planner}"
     network = f"a {'ReLU' if options.activation == 'relu' else options.activation} network"
-    if options.as_printed and not prior:
+    if options.match(ROOT | PAPER) and not prior:
         return f"learning by Algorithm 3 as printed: {network}, (15), iLQR and the DARE"
     if prior or options.shortcut:
         first = "rough physics" if prior else "rigid-body terms"
@@ -102,19 +127,24 @@ def _line(number: int, e: Episode, optimum: float) -> str:
     return f"{number:7d} {e.seconds:8.2f} {costs} {kept:>13}  {e.outcome}"
 
 
-def _trial(plant: Function, task: Task, plan: Plan | None, sense: Function) -> Episode | None:
+def _trial(plant: Plant, plan: Plan | None, sense: Function) -> Episode | None:
     if plan is None:
         return None
-    steps = task.steps + round(HOLD / task.dt)
-    return replace(Plant(plant, Costs(task)).run(lambda k, x: plan(k, sense(x)), steps), plan=plan)
+    steps = plant.problem.steps + round(HOLD / plan.dt)
+    return replace(plant.run(lambda k, x: plan(k, sense(x)), steps), plan=plan)
+
+
+def _first(run: Run, cost: float) -> float | None:
+    """The seconds of interaction until a success that cost no more than this."""
+    clock = np.cumsum([e.seconds for e in run.episodes]).round(9).tolist()
+    timed = zip(clock, run.episodes, strict=True)
+    return next((t for t, e in timed if e.success and e.cost <= cost), None)
 
 
 def _score(task: Task, run: Run, trial: Episode | None, optimum: float) -> dict[str, Any]:
     whole = trial is not None and len(trial.u) >= task.steps
     reached = bool(trial and whole and task.at_goal(trial.x[: task.steps + 1]))
     held = bool(trial and reached and trial.success)
-    clock = np.cumsum([e.seconds for e in run.episodes]).round(9).tolist()
-    successes = [(t, e.cost) for t, e in zip(clock, run.episodes, strict=True) if e.success]
     return {
         "success": held and run.success and not run.interrupted,
         "reached_goal": reached,
@@ -122,9 +152,9 @@ def _score(task: Task, run: Run, trial: Episode | None, optimum: float) -> dict[
         "reason": run.reason,
         "cost": trial.cost if trial and whole else None,
         "true_model_cost": optimum,
-        "interaction_s": clock[-1] if clock else 0.0,
-        "first_success_s": next((t for t, _ in successes), None),
-        "within_3_percent_s": next((t for t, J in successes if 1.03 * optimum >= J), None),
+        "interaction_s": round(sum(e.seconds for e in run.episodes), 9),
+        "first_success_s": _first(run, np.inf),
+        "within_3_percent_s": _first(run, 1.03 * optimum),
         "episodes": [
             {"seconds": e.seconds, "cost": e.cost, "steps": len(e.u), "kept": int(e.kept.sum())}
             | {"planned": e.plan is not None, "success": e.success, "outcome": e.outcome}
@@ -147,18 +177,20 @@ def _sentence(s: dict[str, Any], run: Run) -> str:
     )
 
 
-def write(demo: Demo, folder: Path) -> None:
+def write(
+    name: str, episodes: Sequence[Episode], model: Model | None, plan: Plan | None, folder: Path
+) -> None:
     """The episodes become one recording, with gaps in time so that `fit` keeps them apart."""
-    names, dt, start, rows = machines.column_names(demo.name), demo.task.dt, 0.0, []
-    if demo.run.controller:
-        demo.run.controller.save(folder / "controller.npz")
-    if demo.run.model:
-        replace(demo.run.model, names=np.array(names)).save(folder / "model.npz")
-    for e in demo.run.episodes:
+    names, start, rows = machines.column_names(name), 0.0, []
+    if plan:
+        plan.save(folder / "controller.npz")
+    if model:
+        replace(model, names=np.array(names)).save(folder / "model.npz")
+    for e in episodes:
         if len(e.u):
-            time = start + dt * np.arange(len(e.x))
+            time = start + e.task.dt * np.arange(len(e.x))
             rows.append(np.column_stack([time.round(9), e.x, np.vstack([e.u, e.u[-1]])]))
-            start = time[-1] + max(1.0, 5 * dt)
+            start = time[-1] + max(1.0, 5 * e.task.dt)
     if rows:
         logs.write_recording(folder / "episodes.csv", ["time", *names], np.vstack(rows))
 

@@ -14,16 +14,17 @@ import autograd.numpy as anp
 import numpy as np
 
 import ocrl
-from ocrl.commands import machines
+from ocrl import WORTHWHILE, Episode
+from ocrl.commands import demos, machines
 from ocrl.commands.results import Result
-from ocrl.extensions.systems import System
-from ocrl.extensions.training import fit_model
-from ocrl.support import Array, Function, Say
-from ocrl.support.batching import batched
-from ocrl.support.episodes import Episode
-from ocrl.support.problem import generic_point
-from ocrl.support.runs import WORTHWHILE
-from ocrl.support.settings import Settings
+from ocrl.dynamics import Array, Function
+from ocrl.extensions import Say
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.functions.problem import generic_point
+from ocrl.extensions.learning.options import Options
+from ocrl.extensions.learning.training import fit_model
+from ocrl.extensions.policies.systems import System, rollouts
+from ocrl.extensions.policies.training import deep_oc
 
 DISCOUNT = 0.5
 SECONDS = 10.0  # of a trial: the discount leaves under 1% for the time after it
@@ -64,27 +65,29 @@ def trial(
     name: str, control: Function, starts: Array, shove: float = 0.0
 ) -> tuple[Array, Array, Array]:
     """control(k, rows) on the plant: paths (T + 1, S, n), their J, and which end at the goal."""
-    system, task, x = system_of(name), machines.builtin(name)[1], [starts]
-    J = np.zeros(len(starts))
+    system, task = system_of(name), machines.builtin(name)[1]
     steps, kick = system.steps(SECONDS), shove * np.eye(len(task.x0))[-1]
-    for k in range(steps):
-        after, r = system.step(x[-1], control(k, x[-1]))
-        J += np.exp(-DISCOUNT * k * task.dt) * r * task.dt
-        x.append(after + kick if k == steps // 2 else after)
-    return np.array(x), J, np.all(task.away(x[-1]) <= task.tolerance, axis=1)
+
+    def step(k: int, x: Array, u: Array) -> tuple[Array, Array]:
+        after, r = system.step(x, u)
+        return after + kick * (k == steps // 2), r
+
+    _, x, J = zip(*rollouts(step, control, starts, steps, task.dt, DISCOUNT), strict=True)
+    return np.array([starts, *x]), J[-1], np.all(task.away(x[-1]) <= task.tolerance, axis=1)
 
 
-def learn(name: str, seed: int, say: Say) -> tuple[Any, Any, Any, list[Episode]]:
+def learn(name: str, seed: int, folder: Path, say: Say) -> tuple[Any, Any, Any, list[Episode]]:
     """The single plan, the model, the policy, and every episode that the plant ran for them."""
     (f, task), (cost, box, starts) = machines.builtin(name), SETUPS[name]
     plant, rng = batched(f, *generic_point(task)), np.random.default_rng([seed, 1])
     run = ocrl.mbrl(plant, task, seed, on_episode=lambda e: say(f"{e.seconds:.1f} s: {e.outcome}"))
+    demos.write(name, run.episodes if run.interrupted else [], run.model, None, folder)
     if run.interrupted:
         raise run.episodes[-1].fault or KeyboardInterrupt
     model, data, free = run.model, [*run.episodes], replace(task, x_bounds=None)
     limits = {"u_bounds": task.u_bounds, "angles": task.angles}
     for left in reversed(range(ROUNDS)):
-        policy = ocrl.deep_oc(cost, -box, box, DISCOUNT, seed, dynamics=model, say=say, **limits)
+        policy = deep_oc(cost, -box, box, DISCOUNT, seed, dynamics=model, say=say, **limits)
         x0 = rng.uniform(-starts, starts, (CHECKS, len(starts)))
         real, foreseen = (
             [ocrl.simulate(g, policy, free, x0=x) for x in x0] for g in (plant, model)
@@ -94,15 +97,15 @@ def learn(name: str, seed: int, say: Say) -> tuple[Any, Any, Any, list[Episode]]
         say(f"{CHECKS} episodes under the policy: the model foresaw their cost to {error:.2%}")
         if error < WORTHWHILE or not left:
             break
-        model = fit_model(data, task.dt, task.angles, Settings(), rng)
+        model = fit_model(data, task.dt, task.angles, Options(), rng)
     return run.controller, model, policy, data
 
 
 def everywhere(name: str, seed: int, folder: Path, say: Say) -> Result:
     say(f"everywhere, {name}, seed {seed}: a model by Algorithm 3, then a policy on that model")
-    plan, model, policy, data = learn(name, seed, say)
+    plan, model, policy, data = learn(name, seed, folder, say)
     policy.save(folder / "policy.npz")
-    replace(model, names=np.array(machines.column_names(name))).save(folder / "model.npz")
+    demos.write(name, [], model, None, folder)
     task, high = machines.builtin(name)[1], SETUPS[name].starts
     starts = np.random.default_rng([seed, 2]).uniform(-high, high, (STARTS, len(high)))
     paths, costs, arrived = trial(name, lambda k, x: policy(x), starts)

@@ -5,9 +5,9 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
 
 from ocrl.commands import machines
-from ocrl.extensions.systems import System
+from ocrl.dynamics import Array, Function
+from ocrl.extensions.policies.systems import System
 from ocrl.plots import BLUE, FPS, GREEN, ORANGE, new_figure
-from ocrl.support import Array, Function
 
 ROLLOUTS, FAN, FAN_SECONDS = 8, 24, 5.0  # paths that a figure can hold, and the animation
 

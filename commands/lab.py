@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ocrl.commands.results import Result
-from ocrl.extensions import identify, logs, rig
-from ocrl.extensions.model_files import Judged, load_model
-from ocrl.extensions.recordings import SIGNALS
+from ocrl.extensions.learning.model_files import Judged, load_model
+from ocrl.extensions.rig import controllers, identify, logs
+from ocrl.extensions.rig.recordings import SIGNALS
 
 
 def fit_options(add: Callable[..., Any]) -> None:
@@ -105,12 +105,12 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
     print(f"plan: {args.duration:g} s on the model of {', '.join(names)}", flush=True)
     print("Start, goal, limits and controller are in those units, with every angle in radians.")
     limits = args.u_max, args.u_min, args.x_min, args.x_max
-    plan = rig.plan_transition(model, args.start, args.goal, args.duration, *limits)
+    plan = controllers.plan_transition(model, args.start, args.goal, args.duration, *limits)
     rejected = isinstance(model, Judged) and not model.good  # other models have no verdict
     success = plan.converged and not rejected
-    rig.write_controller(folder / "controller.csv", plan, names, success)
+    controllers.write_controller(folder / "controller.csv", plan, names, success)
     plan.save(folder / "controller.npz")
-    far = rig.uncovered(model, plan)
+    far = controllers.uncovered(model, plan)
 
     def figures() -> Iterator[tuple[str, Any]]:
         from ocrl import plots

@@ -9,11 +9,12 @@ from typing import Any
 import autograd.numpy as np
 from numpy.random import Generator
 
-from ocrl.dynamics import G, cart_pole, rk4
-from ocrl.extensions.poles import CartPrior, cart_with_poles
-from ocrl.support import Array, Function
-from ocrl.support.arguments import positive
-from ocrl.support.task import Task
+from ocrl import POLE, swing_up
+from ocrl.dynamics import Array, Function, G, cart_pole
+from ocrl.extensions.functions.arguments import positive
+from ocrl.extensions.functions.odes import Sampled, rk4
+from ocrl.extensions.functions.task import Task
+from ocrl.extensions.learning.poles import CartPrior, cart_with_poles
 
 MOVES, SPAN = 3, 0.4  # of `smooth_moves`: as fast and as far as the side-step itself
 TRACK = 1.5  # the cart stays within this many metres of the centre
@@ -21,7 +22,7 @@ DRY_FRICTION = 0.02  # N m in each joint; the plant has it when a prior is used,
 
 # One row a pole: mass m, moment of inertia J, centre of mass a, length l, joint friction d.
 POLES = {
-    1: [[0.3583, 0.0379999, 0.43, 0.5, 0.006588]],
+    1: [[POLE["m"], POLE["J"], POLE["a"], 0.5, POLE["d"]]],
     2: [[0.876, 0.013, 0.215, 0.323, 0.215], [0.938, 0.024, 0.269, 0.419, 0.002]],
     3: [
         [0.8512, 0.01980194, 0.20001517, 0.32, 0.00715294],
@@ -30,12 +31,13 @@ POLES = {
     ],
 }
 
-# name: poles, dt, duration, input limit, weights of the state, weight of the input
-CARTS: dict[str, tuple[int, float, float, float, list[float], float]] = {
-    "cartpole": (1, 0.02, 5.0, 10, [2, 5, 0.01, 0.01], 0.1),
-    "sidestep": (3, 0.01, 3.5, 20, [15, 10, 10, 10, 0, 0, 0, 0], 0.1),
-    "double": (2, 0.01, 3.0, 15, [2, 3, 2, 0.02, 0.03, 0.03], 0.01),
-    "triple": (3, 0.01, 3.5, 20, [2, 1, 1, 1, 0.02, 0.02, 0.02, 0.02], 0.02),
+CARTS = {"cartpole": POLES[1], "sidestep": POLES[3], "double": POLES[2], "triple": POLES[3]}
+
+# name: dt, duration, input limit, weights of the state and of the input. `cartpole` is in ocrl.py.
+TASKS: dict[str, tuple[float, float, float, list[float], float]] = {
+    "sidestep": (0.01, 3.5, 20, [15, 10, 10, 10, 0, 0, 0, 0], 0.1),
+    "double": (0.01, 3.0, 15, [2, 3, 2, 0.02, 0.03, 0.03], 0.01),
+    "triple": (0.01, 3.5, 20, [2, 1, 1, 1, 0.02, 0.02, 0.02, 0.02], 0.02),
 }
 
 
@@ -45,23 +47,25 @@ def pendulum(x: Array, u: Array) -> list[Array]:
     return [rate, u[0] + G * np.sin(angle) - 0.02 * rate]
 
 
-def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[Function, Task]:
+def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[Sampled, Task]:
     """The plant f(x, u) and the task of a command; another `dt` keeps the task's duration."""
     if name == "pendulum":
         dt = 0.05 if dt is None else dt
         task = _transition([np.pi, 0], [0, 0], dt, 6.0, 3.5, [1, 0.1], 0.05, [5, 0.5], angles=[0])
         return rk4(pendulum, dt), task
-    n, own_dt, duration, limit, q, r = CARTS[name]
+    if name == "cartpole":
+        _, problem = swing_up() if dt is None else swing_up(positive("dt", dt))
+        ode = cart_with_poles(POLES[1], friction) if friction else cart_pole(**POLE)
+        return rk4(ode, problem.dt), Task(**vars(problem))
+    n = len(CARTS[name])
+    own_dt, duration, limit, q, r = TASKS[name]
     dt = own_dt if dt is None else dt
     hanging = [0] + [np.pi] * n + [0] * (n + 1)
     goal = [0.8, *hanging[1:]] if name == "sidestep" else [0] * (2 * n + 2)
-    w = [2] * 4 if name == "cartpole" else [100] * (n + 1) + [10] * (n + 1)
+    w = [100] * (n + 1) + [10] * (n + 1)
     track = np.array([TRACK] + [np.inf] * (2 * n + 1))
     extras = {"x_bounds": (-track, track), "angles": range(1, n + 1)}
     task = _transition(hanging, goal, dt, duration, limit, q, r, w, **extras)
-    if n == 1 and not friction:
-        ((m, J, a, _, d),) = POLES[1]
-        return rk4(cart_pole(m, J, a, d), dt), task
     return rk4(cart_with_poles(POLES[n], friction), dt), task
 
 
@@ -92,7 +96,7 @@ def _transition(
 
 def rough_prior(name: str, dt: float, rng: Generator) -> tuple[Function, Array]:
     """The cart's equations without dry friction, and their constants, each up to 20% off."""
-    true = np.ravel(POLES[CARTS[name][0]])
+    true = np.ravel(CARTS[name])
     return CartPrior(dt), true * rng.uniform(0.8, 1.2, len(true))
 
 
@@ -109,14 +113,14 @@ def smooth_moves(task: Task, rng: Generator) -> Array:
 
 def column_names(name: str) -> list[str]:
     """Of the positions, the velocities and the control, for recordings and figures."""
-    poles = range(1, CARTS[name][0] + 1) if name in CARTS else ()
+    poles = range(1, len(CARTS.get(name, [])) + 1)
     positions = ["s", *(f"theta{i}" for i in poles)] if poles else ["theta"]
     return [*positions, *(f"d{q}" for q in positions), "u"]
 
 
 def labels(name: str) -> list[str]:
     """The same as symbols, with units."""
-    poles = range(1, CARTS[name][0] + 1) if name in CARTS else ()
+    poles = range(1, len(CARTS.get(name, [])) + 1)
     positions = [("s", "m")] if poles else [(r"\theta", "rad")]
     positions += [(rf"\theta_{i}", "rad") for i in poles]
     rates = [rf"$\dot{{{symbol}}}$ ({unit}/s)" for symbol, unit in positions]
@@ -127,7 +131,7 @@ def labels(name: str) -> list[str]:
 def drawing(name: str) -> Function:
     """draw(x) -> the points of the pivot and of each pole's end."""
     cart = name in CARTS
-    lengths = np.array([pole[3] for pole in POLES[CARTS[name][0]]] if cart else [1.0])
+    lengths = np.array([pole[3] for pole in CARTS[name]] if cart else [1.0])
 
     def draw(x: Array) -> Array:
         s, angles = (x[0], x[1 : 1 + len(lengths)]) if cart else (0.0, x[:1])

@@ -11,11 +11,16 @@ import autograd.numpy as anp
 import numpy as np
 from scipy.linalg import solve_continuous_are
 
-from ocrl.extensions.policies import CheckedPolicy, deep_oc
-from ocrl.extensions.policy_check import Objective, PathOptimiser, best_paths, rollout_costs
-from ocrl.support import Array, Function, Say
-from ocrl.support.arguments import not_negative
-from ocrl.support.batching import batched
+from ocrl.dynamics import Array, Function
+from ocrl.extensions import Say
+from ocrl.extensions.functions.arguments import not_negative
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.policies.objective import Objective
+from ocrl.extensions.policies.paths import PathOptimiser, best_paths
+from ocrl.extensions.policies.policy import FullPolicy
+from ocrl.extensions.policies.self_check import rollout_costs
+from ocrl.extensions.policies.systems import rollouts
+from ocrl.extensions.policies.training import deep_oc
 
 DISCOUNT = 0.5  # lambda, per second
 DT, STEPS = 0.05, 160  # of the simulations
@@ -34,7 +39,7 @@ CIRCLE = [1.3, 0.0] + 0.35 * np.column_stack([np.cos(TIMES), np.sin(TIMES)])  # 
 class Demo:
     """What an experiment found."""
 
-    policy: CheckedPolicy
+    policy: FullPolicy
     achieved: bool
     finding: str
     summary: dict[str, Any]  # plain numbers and text
@@ -168,7 +173,7 @@ def arm(seed: int, paper: bool, say: Say) -> Demo:
 
 def learn_lqr(
     Q: Array, R: Array, discount: float, seed: int, paper: bool, say: Say
-) -> tuple[CheckedPolicy, Array, float]:
+) -> tuple[FullPolicy, Array, float]:
     """A policy for q'Qq + v'Rv, the optimal gain K of v = -Kq, and the policy's relative error."""
     one, identity = np.ones(len(Q)), np.eye(len(Q))
     policy = deep_oc(
@@ -190,7 +195,7 @@ def gaps(costs: Array, best: Array) -> tuple[float, float]:
     return float(costs.mean() / best.mean() - 1), float(np.max((costs / best)[best > 0.1]) - 1)
 
 
-def _flow(objective: Objective, policy: CheckedPolicy, across: int) -> dict[str, Any]:
+def _flow(objective: Objective, policy: FullPolicy, across: int) -> dict[str, Any]:
     """The cost and the velocity on a grid, and the ridge: where paths part along one axis."""
     q = grid(200, 2.0)
     cost, v = objective.rows(q, np.zeros(2)).reshape(200, 200), policy(q).reshape(200, 200, 2)
@@ -211,16 +216,24 @@ class Run:
 
 def simulate(objective: Objective, law: Function, start: Array, kicks: Array, z: Any = ()) -> Run:
     """dq = v dt + kicks (steps, S, n), with v = law(k, x) for rows x = (q, z[k])."""
-    q, costs, seconds = np.empty(kicks.shape), np.zeros(kicks.shape[1]), []
-    now = np.broadcast_to(start, kicks[0].shape)
-    for k, kick in enumerate(kicks):
-        x = np.hstack([now, np.tile(z[k], (len(now), 1))]) if len(z) else now
+    seconds = []
+
+    def inputs(k: int, q: Array) -> Array:
+        return np.hstack([q, np.tile(z[k], (len(q), 1))]) if len(z) else q
+
+    def timed_law(k: int, q: Array) -> Array:
+        x = inputs(k, q)
         before = time.perf_counter()  # the process clock can be too coarse for one step
         v = law(k, x)
         seconds.append(time.perf_counter() - before)
-        costs += DT * np.exp(-DISCOUNT * TIMES[k]) * objective.rows(x, v)
-        q[k], now = now, now + DT * v + kick
-    return Run(q, costs, float(np.median(seconds)))
+        return v
+
+    def step(k: int, q: Array, v: Array) -> tuple[Array, Array]:
+        return q + DT * v + kicks[k], objective.rows(inputs(k, q), v)
+
+    first = np.broadcast_to(start, kicks[0].shape)
+    _, q, J = zip(*rollouts(step, timed_law, first, len(kicks), DT, DISCOUNT), strict=True)
+    return Run(np.array([first, *q[:-1]]), J[-1], float(np.median(seconds)))
 
 
 def follow_target(objective: Objective, law: Function) -> Run:
@@ -231,7 +244,7 @@ def follow_target(objective: Objective, law: Function) -> Run:
 # ---- The controllers
 
 
-def follower(policy: CheckedPolicy) -> Function:
+def follower(policy: FullPolicy) -> Function:
     return lambda k, x: policy.rows(x)
 
 

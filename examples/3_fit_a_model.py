@@ -13,9 +13,9 @@ import checks
 import matplotlib.pyplot as plt
 
 import ocrl
-from ocrl.extensions.training import fit_model
-from ocrl.support.data import Stretch
-from ocrl.support.settings import Settings
+from ocrl.dynamics import Stretch
+from ocrl.extensions.learning.options import Options
+from ocrl.extensions.learning.training import fit_model
 
 dt, rng = 0.05, np.random.default_rng(0)
 plant = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) - 0.3 * x[1] + u[0]]), dt)
@@ -38,9 +38,9 @@ train, test = record(300), record(100)
 
 # %%
 recipes = {
-    "plain network": Settings(shortcut=False, linear=False, mechanical=False, trig=False),
-    "with section 3.3": Settings(shortcut=False, linear=False),
-    "with rigid-body terms": Settings(),
+    "plain network": Options(shortcut=False, linear=False, mechanical=False, trig=False),
+    "with section 3.3": Options(shortcut=False, linear=False),
+    "with rigid-body terms": Options(),
 }
 models = {name: fit_model([train], dt, [0], r, rng) for name, r in recipes.items()}
 angles, errors = np.linspace(0, 2 * np.pi, 121), {}

@@ -19,8 +19,8 @@ from scipy.linalg import block_diag
 import ocrl
 from ocrl import dynamics
 from ocrl.deep_oc import residual as equation_10
-from ocrl.extensions.continuation import viscous_residual
-from ocrl.extensions.mpc import shift
+from ocrl.extensions.planning.mpc import shift
+from ocrl.extensions.policies.continuation import viscous_residual
 from ocrl.ilqr import riccati_step as equations_27_to_31
 
 RIGHT = "Right: your function agrees with the library."
@@ -218,7 +218,7 @@ class _Drift:
     blend = (0.5, 0.5)
 
     def __call__(self, x, u):
-        return x + anp.concatenate([0.1 * x[2:], u])
+        return x + np.concatenate([0.1 * x[..., 2:], u], axis=-1)
 
 
 def surprising(yours: Callable) -> str:

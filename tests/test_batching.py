@@ -7,8 +7,8 @@ from autograd import grad, jacobian
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ocrl.support import batching
-from ocrl.support.batching import batched, with_jacobian
+from ocrl.extensions.functions import batching
+from ocrl.extensions.functions.batching import batched, with_jacobian
 
 M = np.arange(9.0).reshape(3, 3) % 4 + np.eye(3)
 

@@ -14,7 +14,7 @@ import ocrl
 from ocrl.commands import ablation
 from ocrl.commands.demos import demonstrate
 from ocrl.dynamics import Model
-from ocrl.extensions.learner import Learner
+from ocrl.extensions.learning.learner import ExtendedLearner as Learner
 
 ROOT = Path(__file__).parent.parent
 
@@ -32,7 +32,7 @@ def test_cartpole_from_the_shell(tmp_path):
         assert (out / name).stat().st_size > 10_000
     model, plan = ocrl.load_model(out / "model.npz"), ocrl.load_controller(out / "controller.npz")
     assert np.allclose(model(plan.x[9], plan.u[9]), plan.x[10], atol=0.01)
-    assert "ReLU network" in done.stdout.splitlines()[0] and not model.prior.turns.size
+    assert "ReLU network" in done.stdout.splitlines()[0] and type(model) is Model
     columns = ["--positions", "s", "theta1", "--velocities", "ds", "dtheta1", "--controls", "u"]
     code, fitted = command(
         "fit", out / "episodes.csv", *columns, "--angles", "theta1", out=tmp_path
@@ -67,7 +67,7 @@ def test_tasks_are_achieved(words, tmp_path):
 
 
 def test_cartpole_fails_with_the_networks_output_zeroed(monkeypatch):
-    monkeypatch.setattr(Model, "f_hat", lambda self, weights, x, u: 0 * weights[:2])
+    monkeypatch.setattr(Model, "f_hat", lambda self, weights, x, u: 0 * x[..., :2])
     assert not any(e.success for e in demonstrate("cartpole", max_episodes=7).run.episodes)
 
 

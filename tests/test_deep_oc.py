@@ -2,7 +2,6 @@
 
 import json
 import time
-from functools import partial
 from pathlib import Path
 
 import autograd.numpy as anp
@@ -15,11 +14,13 @@ from scipy.linalg import solve_continuous_are
 
 from ocrl import deep_oc, load_policy, main
 from ocrl.commands import policy_demos as demos
-from ocrl.deep_oc import random_policy, residual, train
-from ocrl.extensions import policies
-from ocrl.extensions.continuation import cheapest, lattice, viscous_residual
-from ocrl.extensions.policy_check import Objective, best_paths, rollout_costs, self_check
-from ocrl.support import storage
+from ocrl.deep_oc import learn_policy, residual
+from ocrl.extensions import storage
+from ocrl.extensions.policies import training as policies
+from ocrl.extensions.policies.continuation import cheapest, lattice, viscous_residual
+from ocrl.extensions.policies.objective import Objective
+from ocrl.extensions.policies.paths import best_paths
+from ocrl.extensions.policies.self_check import rollout_costs, self_check
 
 seeds, discounts = st.integers(0, 10_000), st.floats(0.05, 2)
 quadratics = pytest.mark.parametrize(
@@ -119,11 +120,14 @@ def test_as_printed_falls_into_the_wrong_root_and_the_self_check_says_so():
 
 
 def test_paper_is_the_root_file_alone():
-    rng, one = np.random.default_rng(1), np.ones(1)
-    start = random_policy(-one, one, one, rng)
-    *_, (policy, loss) = train(partial(residual, bowl), start, [(0.5,)] * 30, rng.uniform)
-    assert loss < 1e-8
+    policy = learn_policy(lambda q, v: anp.sum(q**2 + v**2, axis=-1), -1, 1, seed=1)
     assert deep_oc(bowl, -1, 1, seed=1, paper=True).weights == pytest.approx(policy.weights)
+
+
+def test_as_printed_it_takes_extra_inputs():
+    policy = deep_oc(lambda q, v, z: bowl(q - z, v), -1, 1, seed=0, paper=True, extra=(0, 1))
+    gain = policy(0, 1).item()
+    assert min(abs(gain - bowl_gain(0.5)), abs(gain + bowl_gain(0.5) + 0.5)) < 0.01
 
 
 def tilted_wells(q, v):

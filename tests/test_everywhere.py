@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import ocrl
 from ocrl.commands import everywhere, machines
-from ocrl.extensions import policies
-from ocrl.extensions.systems import Planned, System
+from ocrl.extensions.policies import training as policies
+from ocrl.extensions.policies.systems import Planned, System
 
 
 def bowl(x, u):
@@ -109,13 +109,14 @@ def test_what_the_method_cannot_handle_is_named(changes, message):
         ocrl.deep_oc(**usual | changes)
 
 
-def test_a_wrong_model_is_refitted_where_the_policy_goes(monkeypatch):
+def test_a_wrong_model_is_refitted_where_the_policy_goes(monkeypatch, tmp_path):
     f, task = machines.builtin("pendulum")
     weak = ocrl.rk4(lambda x, u: machines.pendulum(x, 0.5 * u), task.dt)
-    run = ocrl.support.runs.Run(None, weak, [], True, "")
+    run = ocrl.Run(None, weak, [], True, "")
+    monkeypatch.setattr(everywhere.demos, "write", lambda *args: None)
     monkeypatch.setattr(ocrl, "mbrl", lambda *args, **options: run)
-    monkeypatch.setattr(ocrl, "deep_oc", lambda *args, **options: lambda x: np.sin(3 * x[:1]))
-    _, model, _, data = everywhere.learn("pendulum", 0, lambda line: None)
+    monkeypatch.setattr(everywhere, "deep_oc", lambda *args, **options: lambda x: np.sin(3 * x[:1]))
+    _, model, _, data = everywhere.learn("pendulum", 0, tmp_path, lambda line: None)
     assert len(data) >= 2 * everywhere.CHECKS
     assert model([3, 1], [1]) == pytest.approx(f([3, 1], [1]), abs=0.005)
 

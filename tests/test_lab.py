@@ -11,8 +11,8 @@ from problems import command
 
 import ocrl
 from ocrl.commands import machines
-from ocrl.extensions import identify
-from ocrl.extensions.recordings import resample
+from ocrl.extensions.rig import identify
+from ocrl.extensions.rig.recordings import resample
 
 ROOT = Path(__file__).parent.parent
 LOGS = ROOT.parent / "shared" / "logs"
@@ -270,7 +270,7 @@ def test_quantised_encoders_give_a_controller_that_works(dt, volts, tmp_path):
     assert command("plan", tmp_path / "model.npz", *move, out=tmp_path)[0] == 0
     rows = run_furuta(controller(tmp_path), 4, hold=round(dt / 0.002))
     assert np.abs(rows[:, 2]).max() < 0.15
-    assert rows[-500:, 1].mean() == pytest.approx(0.3, abs=0.05)  # no integral action
+    assert rows[-500:, 1].mean() == pytest.approx(0.3, abs=0.03)
 
 
 @needs_logs

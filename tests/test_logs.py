@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from ocrl.commands import machines
-from ocrl.extensions import logs
-from ocrl.extensions.logs import read_recording, write_recording
-from ocrl.extensions.recordings import Recording, own_time, stretches
-from ocrl.extensions.rig import write_controller
+from ocrl.extensions.rig import logs
+from ocrl.extensions.rig.controllers import write_controller
+from ocrl.extensions.rig.logs import read_recording, write_recording
+from ocrl.extensions.rig.recordings import Recording, own_time, stretches
 from ocrl.ilqr import Plan
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -1,8 +1,6 @@
 """The simulated plants, the learned model, and Algorithm 3."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,15 +8,14 @@ from hypothesis import given, settings
 from problems import linear_systems, pendulum, random_linear, simulate
 
 import ocrl
-from ocrl import dynamics
+from ocrl import best_episode, dynamics, pushes
 from ocrl.commands import machines
-from ocrl.extensions import training
-from ocrl.extensions.exploration import pushes
-from ocrl.extensions.poles import cart_with_poles
-from ocrl.support.data import Stretch
-from ocrl.support.problem import Costs, Problem
-from ocrl.support.runs import best_episode
-from ocrl.support.settings import Settings
+from ocrl.dynamics import Stretch
+from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
+from ocrl.extensions.learning import training
+from ocrl.extensions.learning.options import Options
+from ocrl.extensions.learning.poles import cart_with_poles
+from ocrl.ilqr import linearize
 
 
 def energy(poles, x):
@@ -49,20 +46,18 @@ def test_energy_is_conserved_without_friction_and_falls_with_it(n):
 def test_derivatives_match_finite_differences(name):
     f, task = machines.builtin(name)
     z = np.random.default_rng(0).normal(size=(3, len(task.x0) + 1))
-    problem, steps = Problem(f, task), 1e-6 * np.eye(z.shape[1])
+    rows, steps = checked_dynamics(f, task), 1e-6 * np.eye(z.shape[1])
     weights = np.ones((3, len(task.x0)))
 
     def both(z):
-        return problem.step(z[:, :-1], z[:, -1:]), problem.linearize(z[:, :-1], z[:, -1:])
+        return rows(z[:, :-1], z[:, -1:]), linearize(rows, z[:, :-1], z[:, -1:])
 
     value, F = both(z)
     assert np.allclose(value[0], f(z[0, :-1], z[0, -1:]))
     for i, step in enumerate(steps):
         (a, Fa), (b, Fb) = both(z + step), both(z - step)
         assert np.allclose(F[:, :, i], (a - b) / 2e-6, atol=1e-6)
-        assert np.allclose(
-            problem.f.curvature(z, weights)[:, i], (Fa - Fb).sum(1) / 2e-6, atol=1e-5
-        )
+        assert np.allclose(rows.curvature(z, weights)[:, i], (Fa - Fb).sum(1) / 2e-6, atol=1e-5)
 
 
 def record(f, x0, u, noise=0.0):
@@ -73,12 +68,12 @@ def record(f, x0, u, noise=0.0):
 
 def swinging(steps=200, noise=0.0):
     f, task = pendulum()
-    u = pushes(Costs(task), steps, np.random.default_rng(0))
+    u = pushes(checked_problem(task), steps, np.random.default_rng(0))
     return record(f, [1.0, 0], u, noise)
 
 
 def fit(data, angles=(), dt=0.05, **recipe):
-    return training.fit_model([data], dt, angles, Settings(**recipe), np.random.default_rng(0))
+    return training.fit_model([data], dt, angles, Options.read(recipe), np.random.default_rng(0))
 
 
 @settings(max_examples=8)
@@ -160,7 +155,7 @@ def test_standardization_and_the_loss_against_a_hand_computation():
     """Two outcomes of one input: (13) is least at their mean, 1.5."""
     x, u = np.array([[0.0], [0], [4], [4]]), np.array([[1.0], [1], [3], [3]])
     rows = [np.tile(a, (100, 1)) for a in (x, u, x + np.array([[1], [2], [5], [6]]))]
-    model = dynamics.untrained(rows, 1, [], np.empty(0), Settings(), np.random.default_rng(0))
+    model = dynamics.untrained(rows, 1, [], np.empty(0), np.random.default_rng(0))
     assert (model.inputs.mean.tolist(), model.inputs.spread.tolist()) == ([2, 2], [2, 1])
     assert (model.outputs.mean, model.outputs.spread) == (3.5, pytest.approx(np.sqrt(4.25)))
     model = dynamics.fit(model, rows)
@@ -172,7 +167,9 @@ def test_dropped_samples_leave_the_fit_unchanged(shortcut):
     data = swinging()
     wrong = Stretch(data.x, -data.u, np.zeros(len(data.u), dtype=bool))
     a, b = (
-        training.fit_model(d, 0.05, [0], Settings(shortcut=shortcut), np.random.default_rng(0))
+        training.fit_model(
+            d, 0.05, [0], Options.read({"shortcut": shortcut}), np.random.default_rng(0)
+        )
         for d in ([data], [data, wrong])
     )
     assert np.array_equal(a.weights, b.weights)
@@ -182,7 +179,7 @@ def test_the_network_alone_gives_the_lqr_gain():
     system, rng = random_linear(3, 3, 1), np.random.default_rng(0)
     x, u = rng.normal(size=(1500, 3)), rng.normal(size=(1500, 1))
     rows = x, u, x @ system.A.T + u @ system.B.T
-    model = dynamics.fit(dynamics.untrained(rows, 0.1, [], np.empty(0), Settings(), rng), rows)
+    model = dynamics.fit(dynamics.untrained(rows, 0.1, [], np.empty(0), rng), rows)
     assert np.allclose(ocrl.ilqr(model, system.task()).K_hold, system.lqr(), rtol=0.02, atol=0.005)
 
 
@@ -203,20 +200,14 @@ def test_the_default_model_is_the_papers_network_and_learning_repeats():
     assert (run.model.activation, run.model.sizes.tolist()) == ("relu", [5, 16, 16, 1])
     assert set(steps) == {(2,)}
     assert sum(e.seconds for e in run.episodes) == pytest.approx(len(steps) * task.dt)
-    assert best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.015)
+    assert best_episode(run.episodes).cost == pytest.approx(30.69728, rel=0.01)
     assert np.array_equal(ocrl.mbrl(f, task, seed=1).controller.u, run.controller.u)
 
 
-def test_as_printed_it_learns_and_executes_nothing_in_extensions():
-    f, task = pendulum(u_bounds=(-12, 12), steps=50)
-    folders = set()
-    sys.setprofile(lambda frame, event, arg: folders.add(frame.f_code.co_filename))
-    try:
-        run = ocrl.mbrl(f, task, paper=True)
-    finally:
-        sys.setprofile(None)
-    folders = {Path(name).parent.name for name in folders}
-    assert run.success and "support" in folders and "extensions" not in folders
+def test_as_printed_every_departure_is_off():
+    run = ocrl.mbrl(*pendulum(u_bounds=(-12, 12), steps=50), paper=True)
+    assert run.success and run.model.sizes.tolist() == [4, 16, 16, 1]
+    assert all(len(e.u) >= 50 for e in run.episodes)
     assert [e.plan for e in run.episodes[:5]] == [None] * 5 and run.episodes[5].plan
     assert type(run.model) is dynamics.Model and run.model.blend.tolist() == [0]
     assert len(run.model.seen) == sum(e.kept.sum() for e in run.episodes[:-1])

@@ -12,8 +12,8 @@ from systems import SYSTEMS
 
 import ocrl
 from ocrl.commands import machines
+from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
 from ocrl.ilqr import riccati_step, tracking_gains
-from ocrl.support.problem import Problem
 
 both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
 
@@ -28,9 +28,9 @@ def test_one_step_of_ilqr_is_the_riccati_recursion(system):
 
 @given(linear_systems)
 def test_gains_are_riccatis_and_tend_to_the_dares(system):
-    problem = Problem(system.f, system.task(400))
+    task = system.task(400)
     x, u = np.zeros((401, len(system.A))), np.zeros((400, system.B.shape[1]))
-    K = tracking_gains(problem, x, u)
+    K = tracking_gains(checked_dynamics(system.f, task), checked_problem(task), x, u)
     assert np.allclose(K, system.riccati(400)[0], atol=1e-7)
     assert np.allclose(K[0], system.lqr(), atol=1e-5)
 

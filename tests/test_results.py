@@ -52,15 +52,17 @@ def test_a_file_that_we_did_not_write_is_refused_before_the_run(tmp_path, name, 
 
 def test_a_file_of_ours_that_was_replaced_is_no_longer_ours(out, capsys):
     (out / "episodes.csv").write_text("mine")
+    model = (out / "model.npz").rename(out / "mine.npz")
+    stay_hanging = model, "--start", 0, 3.1416, "--goal", 0.1, 3.1416, "--duration", 3, "--u-max", 5
     assert command(*QUICK, out=out)[0] == 2 and "episodes.csv" in capsys.readouterr().err
-    assert command("lqr", "--paper", "--no-plots", out=out)[0] < 2
-    assert (out / "episodes.csv").read_text() == "mine" and not (out / "model.npz").exists()
+    assert command("plan", *stay_hanging, "--no-plots", out=out)[0] == 0
+    assert (out / "episodes.csv").read_text() == "mine"
 
 
 def test_a_file_that_appears_during_the_run_stays_and_so_does_the_run(tmp_path, monkeypatch):
-    def write(demo, folder, write=demos.write):
+    def write(*args, write=demos.write):
         (tmp_path / "controller.npz").write_text("mine")
-        write(demo, folder)
+        write(*args)
 
     monkeypatch.setattr(demos, "write", write)
     assert ocrl.main([*QUICK, "--no-plots", "--out", str(tmp_path)]) == 0

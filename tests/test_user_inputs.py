@@ -9,8 +9,7 @@ from problems import Linear, pendulum, random_linear, simulate
 from systems import SYSTEMS
 
 import ocrl
-from ocrl.ilqr import dare
-from ocrl.support.task import wrap
+from ocrl.ilqr import dare, wrap
 
 both = pytest.mark.parametrize("planner", [ocrl.ilqr, ocrl.collocation])
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])

@@ -1,0 +1,1 @@
+"""Collocation and MPC, and what both planners get around them: guesses and a verdict."""

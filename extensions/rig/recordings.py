@@ -1,0 +1,182 @@
+"""A machine's recorded signals, and how they become evenly spaced states and controls.
+
+Differencing noisy positions puts the same noise into a model's inputs and its targets, and the fit
+invents damping. So one low-pass filter runs over states and controls alike: it removes the noise,
+and leaves any linear relation between them as it was.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ocrl.dynamics import Array, Stretch, nonzero, samples
+from ocrl.extensions.functions.arguments import rows
+from ocrl.extensions.rig.units import DEGREE, TURN
+
+GAP = 2.5  # a step this many times the median one is a gap; one lost sample is not
+MOST_STEP = {"positions": 0.45, "states": 100}  # s; longer steps are likelier to be milliseconds
+MOST_SPEED = 150.0  # rad/s; too fast for a pendulum, but an ordinary speed in degrees
+WRAPPED = 1.1 * TURN  # the most that a wrapped angle spans, with room for noise
+FINEST = 20  # samples in a step that the filter uses; its time grows with their square
+SIGNALS = ("positions", "states", "velocities", "controls")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One run of a machine, in SI units and radians. A single column may be a 1-D array or list."""
+
+    time: Any  # (T,)
+    positions: Any = None  # (T, p)
+    controls: Any = None  # (T, m); row k is held from time[k] to time[k + 1]
+    velocities: Any = None  # (T, p)
+    name: str = "recording"
+    _: KW_ONLY
+    states: Any = None  # (T, n), in place of positions and velocities
+    columns: Sequence[str] = ()  # the names of the time and then of the SIGNALS
+    certain: Collection[str] = ()  # the columns whose unit is not to be doubted
+
+    def __post_init__(self) -> None:
+        if self.controls is None or np.shape(self.controls)[1:] == (0,):
+            raise ValueError(f"{self.name}: a control is needed; name its column with --controls")
+        if (self.positions is None) == (self.states is None):
+            raise ValueError(f"{self.name}: give either positions or states")
+        object.__setattr__(self, "time", rows(f"{self.name}: time", self.time, None, 1)[:, 0])
+        if (T := len(self.time)) < 2:
+            raise ValueError(f"{self.name} needs at least 2 rows of data, but has {T}")
+        if (back := np.flatnonzero(np.diff(self.time) <= 0)).size:
+            raise ValueError(f"{self.name}: time must increase, but time[{back[0] + 1}] does not")
+        for field, values in self.signals.items():
+            object.__setattr__(self, field, rows(f"{self.name}: {field}", values, T))
+        if self.velocities is not None and self.velocities.shape != np.shape(self.positions):
+            raise ValueError(f"{self.name}: give one velocity for each position, or none")
+        names = [f"{field}[{i}]" for field, a in self.signals.items() for i in range(a.shape[1])]
+        object.__setattr__(self, "columns", self.columns or ["time", *names])
+
+    @property
+    def signals(self) -> dict[str, Any]:
+        return {field: a for field in SIGNALS if (a := getattr(self, field)) is not None}
+
+    @property
+    def kind(self) -> str:
+        return "positions" if self.states is None else "states"
+
+    @property
+    def measured(self) -> Array:
+        return getattr(self, self.kind)
+
+    @property
+    def step(self) -> float:
+        return float(np.quantile(np.diff(self.time), 0.5, method="lower"))
+
+
+def stretches(r: Recording, angles: Sequence[int]) -> list[Recording]:
+    """Unwrap the columns listed in `angles`, split at gaps in time, and check the units."""
+    if r.step > MOST_STEP[r.kind] and r.columns[0] not in r.certain:
+        raise _which_unit(r, 0, f"steps by {r.step:g}, which may not be seconds", "ms", "s")
+    signals: dict[str, Any] = r.signals | {r.kind: (q := r.measured.copy())}
+    for i in angles:
+        q[:, i] = np.unwrap(q[:, i]) if np.ptp(q[:, i]) < WRAPPED else q[:, i]
+    edges = [0, *(np.flatnonzero(np.diff(r.time) > GAP * r.step) + 1), len(q)]
+    pieces = [
+        replace(r, time=r.time[a:b], **{field: s[a:b] for field, s in signals.items()})
+        for a, b in pairwise(edges)
+        if b - a > 1
+    ]
+    dt = max(own_time(pieces) / 8, r.step)  # quick enough to follow a turn
+    if data := resample(pieces, dt, 4 * dt):
+        x, u, x_next = samples(data, np.random.default_rng(0))
+        for i in angles:
+            if r.columns[1 + i] not in r.certain and _in_degrees(r, i, x, u, x_next - x, dt):
+                span = f"runs from {q[:, i].min():.4g} to {q[:, i].max():.4g}"
+                raise _which_unit(r, 1 + i, f"{span}, probably in degrees", "deg", "rad")
+        if r.velocities is not None:
+            _check_velocities(r, np.hsplit(x_next - x, 2)[0], np.hsplit(x_next + x, 2)[1] * dt / 2)
+    return pieces
+
+
+def _which_unit(r: Recording, column: int, doubt: str, *units: str) -> ValueError:
+    options = " or ".join(f'--units "{r.columns[column]}={unit}"' for unit in units)
+    return ValueError(f"{r.name}: {r.columns[column]!r} {doubt}; say which with {options}")
+
+
+def _in_degrees(r: Recording, i: int, x: Array, u: Array, change: Array, dt: float) -> bool:
+    """Whether angle i rests at a round number, is too fast, or has forces of period 360."""
+    angle = r.measured[:, i]
+    if np.ptp(angle) < WRAPPED:
+        return bool(np.any(np.abs(np.abs(np.median(angle)) - [90, 180, 360]) < WRAPPED / 2))
+    effect = change[:, i if r.kind == "states" else i + r.positions.shape[1]]
+
+    def unexplained(q: Array) -> Any:
+        causes = np.column_stack([np.delete(x, i, 1), u, np.sin(q), np.cos(q), np.ones(len(q))])
+        return np.linalg.norm(effect - causes @ np.linalg.lstsq(causes, effect)[0])
+
+    better = unexplained(DEGREE * x[:, i]) < 0.9 * unexplained(x[:, i]) - 1e-6 * np.ptp(x[:, i])
+    return better or np.abs(change[:, i]).max() > MOST_SPEED * dt
+
+
+def _check_velocities(r: Recording, dq: Array, v_dt: Array) -> None:
+    """Refuse a velocity that has the shape of its position's slope, but not its size."""
+    for i, (a, b) in enumerate(zip(dq.T, v_dt.T, strict=True), 1):
+        if abs(a @ b) > 0.9 * np.linalg.norm(a) * np.linalg.norm(b) and not (
+            0.5 < (ratio := a @ b / (a @ a)) < 2
+        ):
+            raise ValueError(
+                f"{r.name}: {r.columns[i + dq.shape[1]]!r} is {ratio:.3g} times the slope of"
+                f" {r.columns[i]!r}; give their units and the time's with --units COLUMN=UNIT"
+            )
+
+
+def own_time(pieces: Sequence[Recording]) -> float:
+    """The seconds after which the machine's next move no longer resembles its last.
+
+    That is a sixth of the period of a swing. Successive moves have a correlation of 1 in smooth
+    motion and of -1/2 in noise; this finds where a column first loses a third of the peak.
+    """
+    spans = np.array([p.time[-1] - p.time[0] for p in pieces])
+    ends, q = np.cumsum(spans + 1), np.vstack([p.measured for p in pieces])
+    time = np.concatenate([p.time - p.time[-1] + end for p, end in zip(pieces, ends, strict=True)])
+    starts = time[:: len(time) // 5000 + 1]
+    left = ends[np.searchsorted(ends, starts)] - starts
+    lags = np.geomspace(min(max(p.step for p in pieces), spans.max() / 8), spans.max() / 8, 60)
+
+    def likeness(lag: float) -> Array:
+        points = _at(starts[left >= 2 * lag] + lag * np.arange(3)[:, None], time, q)
+        a, b = (move - move.mean(axis=0) for move in np.diff(points, axis=0))
+        return np.mean(a * b, axis=0) / nonzero(a.std(axis=0) * b.std(axis=0)) + 0.5
+
+    values = np.array([likeness(lag) for lag in lags])
+    alike = values >= 2 / 3 * values.max()
+    lost = np.any(np.maximum.accumulate(alike) & ~alike, axis=1)
+    return float(min(lags[lost], default=lags[-1]))
+
+
+def resample(pieces: Sequence[Recording], dt: float, width: float = 0.0) -> list[Stretch]:
+    """States every dt and the mean control between them, through a Hann window `width` s wide."""
+    data = []
+    for piece in pieces:
+        time, fine = piece.time - piece.time[0], int(np.clip(round(dt / piece.step), 1, FINEST))
+        h = dt / fine
+        grid = h * np.arange(int(time[-1] / h + 1e-3) + 1)
+        window = np.hanning(max(round(width / h), 2) + 1)[1:-1]
+        if (steps := (len(grid) - len(window)) // fine) < 3:
+            continue
+        impulse = np.cumsum(piece.controls[:-1] * np.diff(time)[:, None], axis=0)
+        u = np.diff(_at(grid, time, np.pad(impulse, [(1, 0), (0, 0)])), axis=0) / h
+        x = _at(grid, time, piece.measured)
+        if piece.velocities is not None:
+            x = np.hstack([x, _at(grid, time, piece.velocities)])
+        elif piece.kind == "positions":
+            x = np.hstack([x, np.gradient(x, h, axis=0, edge_order=2)])
+        x, u = (
+            np.apply_along_axis(np.convolve, 0, a, window / window.sum(), "valid") for a in (x, u)
+        )
+        u = u[: steps * fine].reshape(steps, fine, -1).mean(axis=1)
+        data.append(Stretch(x[::fine].copy(), u, np.ones(steps, dtype=bool)))
+    return data
+
+
+def _at(grid: Array, time: Array, table: Array) -> Array:
+    return np.stack([np.interp(grid, time, column) for column in table.T], axis=-1)
