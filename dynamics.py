@@ -208,7 +208,7 @@ def pack(layers: Layers) -> tuple[Array, Array]:
 
 def pseudo_state(x: Array, u: Array, angles: Array) -> Array:
     """Section 3.3: the other states and the controls, then the angles' sines and cosines."""
-    others = sorted(set(range(x.shape[-1])) - set(angles.tolist()))
+    others = [i for i in range(x.shape[-1]) if i not in angles.tolist()]
     angle = x[..., angles]
     return np.concatenate([x[..., others], u, np.sin(angle), np.cos(angle)], axis=-1)
 

@@ -18,7 +18,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
 from autograd import elementwise_grad, make_vjp
 from numpy.typing import ArrayLike
@@ -492,12 +491,13 @@ def with_walls(problem: Problem, share: float) -> Problem:
     bounds = np.array(problem.x_bounds)
     depth = share * (bounds - np.sort([problem.x0, problem.target], axis=0))
     sides, states = np.nonzero(np.isfinite(depth) & (depth != 0))
-    bounds, depth = bounds[sides, states], depth[sides, states]
-    weight = 3 * excess_cost(problem, problem.x0)  # at the bound itself
+    slopes = np.eye(len(problem.x0))[:, states] / depth[sides, states]
+    offsets = 1 - bounds[sides, states] / depth[sides, states]
+    weights = np.full(len(states), 3 * excess_cost(problem, problem.x0))
 
     def cost(x: Array, u: Array, k: Array) -> Array:
-        into_the_wall = anp.maximum(1 + (x[..., states] - bounds) / depth, 0.0)
-        return problem.cost(x, u, k) + weight * anp.sum(into_the_wall**2, axis=-1)
+        way = x @ slopes + offsets  # 0 where a wall begins, and 1 at its bound
+        return problem.cost(x, u, k) + (way * way * (way > 0)) @ weights
 
     return replace(problem, cost=cost) if len(states) else problem
 

@@ -329,7 +329,7 @@ class Learner:
             plan = fresh  # it gets to the goal, but the model does not yet know how to stay there
         else:
             tolerance = 1e-4 if settings.euler else 1e-3
-            plan = algorithm_2(model, problem, best.x, best.u, settings.iterations, tolerance)
+            plan = algorithm_2(model, problem, None, best.u, settings.iterations, tolerance)
         return replace(plan, cost=total_cost(self.plant.problem, plan.x, plan.u))
 
     def afresh(self, model: Function, problem: Problem, data: list[Episode]) -> Plan:
@@ -469,11 +469,11 @@ POLE = {"m": 0.3583, "J": 0.0379999, "a": 0.43, "d": 0.006588}  # as in the auth
 
 def swing_up(dt: float = 0.02) -> tuple[Function, Problem]:
     """The cart-pole's true dynamics, and its task: from hanging to upright in 5 s."""
-    q = np.array([2, 5, 0.01, 0.01])
+    q, r, w = np.array([2, 5, 0.01, 0.01]), np.array([0.1]), np.full(4, 2.0)
     track = np.array([1.5, np.inf, np.inf, np.inf])
 
     def cost(x: Array, u: Array, k: int = 0) -> Array:
-        return dt * ((x * x) @ q + 0.1 * u[..., 0] ** 2)  # (2); 0 at the goal, as (6) asks
+        return (x * x) @ (dt * q) + (u * u) @ (dt * r)  # (2); 0 at the goal, as (6) asks
 
     return dynamics.rk4(dynamics.cart_pole(**POLE), dt), Problem(
         x0=np.array([0, np.pi, 0, 0]),
@@ -482,7 +482,7 @@ def swing_up(dt: float = 0.02) -> tuple[Function, Problem]:
         dt=dt,
         steps=round(5 / dt),
         cost=cost,
-        final_cost=lambda x: 2 * np.sum(x * x, axis=-1),
+        final_cost=lambda x: (x * x) @ w,
         u_bounds=(np.array([-10.0]), np.array([10.0])),
         x_bounds=(-track, track),
         angles=(1,),

@@ -229,17 +229,19 @@ class Animation(FuncAnimation):
         return self.to_jshtml()
 
     def save_quickly(self, path: Path) -> None:
-        """As a GIF. Unlike `save`, this draws the background and chooses the colours only once."""
+        """As a GIF. Unlike `save`, this draws only what moves, and chooses the colours once."""
         self.figure.set_dpi(70)
         canvas = FigureCanvasAgg(self.figure)
         for artist in self.show(self.frames[0]):
             artist.set_animated(True)  # so it is left out of the background
-        canvas.draw()
-        background = canvas.copy_from_bbox(self.figure.bbox)
         images: list[Image.Image] = []
         for frame in self.frames:
+            moving = self.show(frame)
+            if self.figure.stale:  # at first, and when the caption changes
+                canvas.draw()
+                background = canvas.copy_from_bbox(self.figure.bbox)
             canvas.restore_region(background)
-            for artist in self.show(frame):
+            for artist in moving:
                 self.figure.draw_artist(artist)
             image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
             colours = images[0] if images else image.quantize(64)
@@ -253,28 +255,31 @@ def animation(scenes: dict[str, Array], dt: float, draw: Callable[[Array], Any])
     """Play each scene, a caption and its states. draw(x) gives the points (P, 2) to join."""
     stride = max(1 / FPS / dt, sum(map(len, scenes.values())) / MOST_FRAMES, 1)
     frames = [
-        (f"{caption}   {k * dt:.1f} s", np.array(draw(x[k]), dtype=float, ndmin=2))
+        (caption, f"{k * dt:.1f} s", np.array(draw(x[k]), dtype=float, ndmin=2))
         for caption, x in scenes.items()
         for k in np.append(np.arange(0, len(x) - 1, stride), len(x) - 1).astype(int)
     ]
-    if (shape := frames[0][1].shape)[1:] != (2,):
+    if (shape := frames[0][2].shape)[1:] != (2,):
         raise ValueError(f"draw(x) must return points of shape (P, 2), not {shape}")
-    points = np.vstack([points for _, points in frames])
+    points = np.vstack([points for *_, points in frames])
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     margin = 0.1 * (high - low).max() or 1.0
     figure = plt.figure(figsize=(7.2, 4.4))  # a fixed layout: solving one for each frame is slow
     ax = figure.add_axes((0, 0, 1, 0.9), aspect="equal", adjustable="datalim")
     ax.update_datalim([low - margin, high + margin])
     ax.set_axis_off()
-    ax.plot(*np.array([points[0] for _, points in frames]).T, color="0.85", lw=2)
+    ax.plot(*np.array([points[0] for *_, points in frames]).T, color="0.85", lw=2)
     (body,) = ax.plot([], [], "o-", color=ORANGE, lw=5, ms=8)
     (base,) = ax.plot([], [], "s", color=BLUE, ms=18)
     title = figure.text(0.03, 0.92, "", parse_math=False)
+    clock = figure.text(0.87, 0.92, "")
 
-    def show(frame: tuple[str, Array]) -> list[Artist]:
-        title.set_text(frame[0])
-        body.set_data(*frame[1].T)
-        base.set_data(*frame[1][:1].T)
-        return [title, body, base]
+    def show(frame: tuple[str, str, Array]) -> list[Artist]:
+        caption, time, points = frame
+        title.set_text(caption)
+        clock.set_text(time)
+        body.set_data(*points.T)
+        base.set_data(*points[:1].T)
+        return [clock, body, base]
 
     return Animation(figure, show, frames, 1000 * min(stride * dt, 1 / FPS))
