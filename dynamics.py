@@ -354,7 +354,7 @@ def fit(
     """Step 1 of Algorithm 3: minimise (13) over the rows x, u, x'.
 
     The paper trains one network, from the model's weights. Departure: with more `networks`, each
-    output is the mean of so many new ones. Between the data they agree, and beyond them each errs
+    output is the mean of so many new ones. On the data they agree, and away from them each errs
     in its own way, so the mean errs less. Side by side, they are again one network (10).
     """
     x, u, x_next = data
@@ -378,8 +378,8 @@ def train(
     """Lower the `loss` of one network."""
     weights, sizes = pack(layers)
     trainer = Trainer(
-        loss=lambda weights, *rows: loss(unpack(weights, sizes), *rows, activation),
-        jacobian=lambda weights, h, _: network_jacobian(unpack(weights, sizes), h, activation),
+        loss=lambda weights, h, y: loss(unpack(weights, sizes), h, y, activation),
+        jacobian=lambda weights, h, y: network_jacobian(unpack(weights, sizes), h, activation),
         outputs=sizes[-1],
     )
     return unpack(trainer.fit(weights, (inputs, changes), steps, lambda weights: 1 / decay), sizes)
@@ -392,7 +392,7 @@ def small_networks(
 
     Departure: an output bends along few of the inputs; no pole cares where its cart stands. So each
     network gets the inputs scaled by how much the slopes of those before it vary (after
-    Radhakrishnan et al. 2024). The first one only scouts for that, and is left out.
+    Radhakrishnan et al. 2022). The first one only scouts for that, and is left out.
     """
     sizes = np.append(model.sizes[:-1], 1)
     networks, slopes, relevance = [], np.zeros(inputs.shape), np.ones(sizes[0])

@@ -31,7 +31,6 @@ STEP_SIZES = 0.5 ** np.arange(11)  # of the line search
 SUFFICIENT = 0.1  # a step must bring this share of the reduction that was expected of it
 LEAST_MU, MOST_MU = 1e-2, 1e4  # the regularisation after a failed line search
 MARGINAL = 1e-7  # a mode that changes by less than this a step neither grows nor fades
-RESTING = 0.02  # an equilibrium moves by less than this share of a trajectory's largest step
 
 
 # ---- Section 2: the problem
@@ -62,6 +61,10 @@ class Problem:
     def target(self) -> Array:
         """The goal or, for want of one, the start."""
         return self.x0 if self.goal is None else self.goal
+
+    def holding_control(self, f: Function, x: Array) -> Array:
+        """u_e of (5). The paper takes it as given, whatever the dynamics and the trajectory."""
+        return self.u_rest
 
     def away(self, x: Array) -> Array:
         """How far each entry of x is from the goal; 0 without one."""
@@ -140,7 +143,7 @@ class Plan:
     def __call__(self, k: int, x: ArrayLike) -> Array:
         state = np.array(x, dtype=float, ndmin=1)
         if state.shape != self.x[0].shape or not np.isfinite(state).all():
-            raise ValueError(f"x must be finite and have shape {self.x[0].shape}, but is {x}")
+            raise ValueError(f"x must be finite and have shape {self.x[0].shape}, but is {state}")
         if not (k >= 0 and k == int(k)):
             raise ValueError(f"k must be a whole number of at least 0, not {k!r}")
         k = int(k)
@@ -380,7 +383,7 @@ def hand_over(
     """Turn a trajectory into a controller for every k: gains (18) that end in the LQR's (36)."""
     u_e, P, K_hold = problem.u_rest, None, np.zeros((u.shape[1], x.shape[1]))
     if problem.goal is not None:
-        u_e = holding_control(f, problem, x)  # (5)
+        u_e = problem.holding_control(f, x)
         P, K_hold = holding_law(f, problem, u_e)  # (34)
     return Plan(
         x=x,
@@ -409,44 +412,10 @@ def tracking_gains(
     return backward_pass(F, 0 * c, C, 0 * c_N, C_N if P is None else P, u, problem)[1]
 
 
-def largest_steps(x: Array) -> Array:
-    """Of each state along a trajectory: a scale that suits any units."""
-    return np.abs(np.diff(x, axis=0)).max(axis=0) + 1e-7 * np.abs(x[0]) + 1e-10
-
-
-def drift(f: Function, problem: Problem, u: Array) -> Array:
-    """How far the goal moves in one step under u: 0 in (5)."""
-    return wrap(f(problem.goal, u, problem.steps - 1) - problem.goal, problem.angles)
-
-
 def at_the_goal(f: Function, problem: Problem, u: Array) -> list[Array]:
-    """A and B there."""
+    """A_e and B_e of section 4.2."""
     F = linearize(f, problem.goal[None], u[None], problem.steps - 1)
     return np.hsplit(F[0], [len(problem.goal)])
-
-
-def least_drift(f: Function, problem: Problem, scale: Array) -> tuple[Array, float]:
-    """The control that comes nearest to (5), by Newton's method, and its drift in this scale."""
-    u = problem.u_rest
-    miss = drift(f, problem, u) / scale
-    for _ in range(5):
-        _, B = at_the_goal(f, problem, u)
-        new = (u - np.linalg.lstsq(B / scale[:, None], miss)[0]).clip(*problem.u_bounds)
-        new_miss = drift(f, problem, new) / scale
-        if not np.linalg.norm(new_miss) < np.linalg.norm(miss):
-            break
-        u, miss = new, new_miss
-    return u, float(np.linalg.norm(miss))
-
-
-def holding_control(f: Function, problem: Problem, x: Array) -> Array:
-    """u_e of (5) after the trajectory x: `u_goal`, unless another control holds far better."""
-    scale = largest_steps(x)
-    given = np.linalg.norm(drift(f, problem, problem.u_rest) / scale)
-    if not given > 1e-6:
-        return problem.u_rest
-    u, least = least_drift(f, problem, scale)
-    return u if least < RESTING * given else problem.u_rest
 
 
 def holding_law(f: Function, problem: Problem, u_e: Array) -> tuple[Array | None, Array]:

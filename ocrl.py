@@ -221,6 +221,7 @@ class Settings:
     mechanical: bool | None = None  # (17); by default, if the data show positions and velocities
     trig: bool = True  # angles enter as sine and cosine
     iterations: int = 25  # of iLQR, at most
+    accuracy: float = 1e-3  # epsilon_J of Algorithm 2, as a share of the cost
     afresh: bool = True  # iLQR starts from scratch too, not only from the last plan
     short_first: bool = True  # and then over a short horizon first
     max_episodes: int = 40
@@ -233,10 +234,17 @@ class Settings:
     end_early: bool = True  # end an episode that has left its plan: `Learner.apply`
     probe: bool = True  # after a few random pushes
 
+    def untrained(self, rows: Samples, data: list, dt: float, angles: Any, rng: Generator) -> Model:
+        """A model in the form that these settings ask for, of the samples `rows` from `data`."""
+        blend = dynamics.find_blend(data, dt, self.mechanical, self.euler)  # (16), (17)
+        form = self.units, self.activation, self.standardize
+        return dynamics.untrained(rows, dt, angles if self.trig else (), blend, rng, *form)
+
 
 PAPER: dict[str, Any] = {
     "units": 16,
     "iterations": 500,  # as in the authors' code
+    "accuracy": 1e-4,
     "networks": 1,
     "linear": False,
     "euler": True,
@@ -245,20 +253,6 @@ PAPER: dict[str, Any] = {
     "end_early": False,
     "probe": False,
 }
-
-
-def untrained(
-    data: Sequence[Any],
-    rows: Samples,
-    dt: float,
-    angles: Sequence[int],
-    s: Settings,
-    rng: Generator,
-) -> Model:
-    """A model in the form that the settings ask for, of the samples `rows` from the `data`."""
-    blend = dynamics.find_blend(data, dt, s.mechanical, s.euler)  # (16), (17)
-    angles = angles if s.trig else ()
-    return dynamics.untrained(rows, dt, angles, blend, rng, s.units, s.activation, s.standardize)
 
 
 @dataclass(frozen=True)
@@ -310,17 +304,17 @@ class Learner:
             stays = np.array([problem.goal, problem.goal])
             stretches.append(Stretch(stays, problem.u_rest[None], kept=np.array([True])))
         rows = dynamics.samples(stretches, self.rng)
-        model = untrained(data, rows, problem.dt, problem.angles, settings, self.rng)
-        if last and np.array_equal(last.sizes, model.sizes):  # a single network trains on
-            model = replace(model, weights=last.weights)
-        return dynamics.fit(
-            model, rows, settings.decay, settings.networks, settings.linear, self.rng
-        )
+        model = settings.untrained(rows, data, problem.dt, problem.angles, self.rng)
+        if last and np.array_equal(last.sizes, model.sizes):
+            model = replace(model, weights=last.weights)  # a single network trains on
+        networks, linear = settings.networks, settings.linear
+        return dynamics.fit(model, rows, settings.decay, networks, linear, self.rng)
 
     def plan(self, model: Function, last: Plan | None, data: list[Episode]) -> Plan:
         """iLQR finds a local minimum of (7), so it starts from the better of two guesses."""
         settings = self.settings
-        problem = with_walls(self.plant.problem, 0.45 if settings.euler else 0.2)  # room to err
+        # Under Euler's rule the plant strays further from the plan, so that needs thicker walls.
+        problem = with_walls(self.plant.problem, 0.55 if settings.euler else 0.2)
         guesses = [last] if last else []
         fresh = self.afresh(model, problem, data) if settings.afresh or not last else None
         guesses += [fresh] if fresh else []
@@ -328,8 +322,7 @@ class Learner:
         if fresh and fresh.converged and not best.converged:
             plan = fresh  # it gets to the goal, but the model does not yet know how to stay there
         else:
-            tolerance = 1e-4 if settings.euler else 1e-3
-            plan = algorithm_2(model, problem, None, best.u, settings.iterations, tolerance)
+            plan = algorithm_2(model, problem, None, best.u, settings.iterations, settings.accuracy)
         return replace(plan, cost=total_cost(self.plant.problem, plan.x, plan.u))
 
     def afresh(self, model: Function, problem: Problem, data: list[Episode]) -> Plan:
@@ -381,10 +374,9 @@ class Learner:
         if not best.success:  # if the cost is content to end short, (36) may still do the rest
             content = abs(new.cost - best.cost) < margin and not best.task.at_goal(new.x)
             return new if content or last_chance else None
-        as_good = next(
-            i for i, e in enumerate(recent) if e.success and e.cost <= best.cost + margin
-        )
-        idle = sum(1 if e.success else 1 / 4 for e in recent[as_good:])  # failures still teach
+        as_good = [e.success and e.cost <= best.cost + margin for e in recent]
+        no_gain = recent[as_good.index(True) :]
+        idle = sum(1 if e.success else 1 / 4 for e in no_gain)  # a failure still teaches
         patience = 10 if self.settings.euler else 3  # under Euler's rule the costs scatter
         promising = new.cost <= best.cost - margin and idle < patience
         return None if promising and not last_chance else best.plan

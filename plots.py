@@ -1,17 +1,14 @@
 """The papers' figures, and `plot` and `animate`, for any system, sized for a lecture slide."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
-from PIL import Image
 
 from ocrl import Episode, Run
 from ocrl.deep_oc import Policy
@@ -58,17 +55,6 @@ def animate(result: Any, draw: Callable[[Array], Any]) -> "Animation":
 def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
     """A figure of `size` inches, and its axes as `subplots` gives them."""
     return plt.subplots(rows, columns, figsize=size, layout="constrained", **options)
-
-
-def save(picture: Any, path: Path) -> None:
-    """Write a figure, or an animation as a GIF, and close it."""
-    if isinstance(picture, Figure):
-        picture.savefig(path, dpi=110)
-    elif isinstance(picture, Animation):
-        picture.save_quickly(path)
-    else:
-        picture.save(path, writer="pillow", dpi=70)
-    plt.close(picture if isinstance(picture, Figure) else picture._fig)
 
 
 def as_text(names: Sequence[str]) -> list[str]:
@@ -227,27 +213,6 @@ class Animation(FuncAnimation):
 
     def _repr_html_(self) -> str:
         return self.to_jshtml()
-
-    def save_quickly(self, path: Path) -> None:
-        """As a GIF. Unlike `save`, this draws only what moves, and chooses the colours once."""
-        self.figure.set_dpi(70)
-        canvas = FigureCanvasAgg(self.figure)
-        for artist in self.show(self.frames[0]):
-            artist.set_animated(True)  # so it is left out of the background
-        images: list[Image.Image] = []
-        for frame in self.frames:
-            moving = self.show(frame)
-            if self.figure.stale:  # at first, and when the caption changes
-                canvas.draw()
-                background = canvas.copy_from_bbox(self.figure.bbox)
-            canvas.restore_region(background)
-            for artist in moving:
-                self.figure.draw_artist(artist)
-            image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-            colours = images[0] if images else image.quantize(64)
-            images.append(image.quantize(palette=colours, dither=Image.Dither.NONE))
-        options = {"duration": self.milliseconds, "loop": 0, "optimize": False}
-        images[0].save(path, save_all=True, append_images=images[1:], **options)
 
 
 @styled

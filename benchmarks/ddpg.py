@@ -16,7 +16,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from ocrl.commands import machines
 from ocrl.extensions.functions.batching import batched
 from ocrl.extensions.functions.problem import generic_point
-from ocrl.extensions.functions.task import wrap
+from ocrl.ilqr import wrap
 
 f, task = machines.builtin("cartpole")
 plant = batched(f, *generic_point(task))

@@ -15,9 +15,9 @@ from statistics import median
 
 OCRL = Path(__file__).parent.parent / "ocrl.py"
 ROWS = {
-    "cartpole": 20,
+    "cartpole": 40,
     "cartpole --noise 1e-3": 20,
-    "cartpole --paper": 10,
+    "cartpole --paper": 20,
     "cartpole --shortcut": 20,
     "cartpole --shortcut --noise 1e-3": 20,
     "cartpole --prior": 10,
@@ -74,6 +74,12 @@ def row(command, seeds):
         f"{max(r['megabytes'] for r in runs):.0f}",
     ]
     print("|", " | ".join(cells), "|", flush=True)
+    if "--paper" in command:
+        euler = spread([r["euler_model_cost"] for r in runs], ".2f")
+        near = [r["within_3_percent_of_euler_s"] for r in runs]
+        count = sum(seconds is not None for seconds in near)
+        print(f"With Euler's rule on the true equations it costs {euler}.", end=" ")
+        print(f"{count} seeds come within 3% of that, after {spread(near, '.1f')} s.", flush=True)
 
 
 if __name__ == "__main__":

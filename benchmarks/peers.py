@@ -6,10 +6,9 @@ import casadi as ca
 import crocoddyl
 import numpy as np
 
-from ocrl import dynamics
 from ocrl.commands import machines
-from ocrl.commands.machines import CARTS, POLES
-from ocrl.dynamics import G, cart_pole
+from ocrl.commands.machines import CARTS, POLES, TASKS
+from ocrl.dynamics import G
 from ocrl.extensions.learning import poles
 
 
@@ -17,20 +16,21 @@ def weights(name):
     """q, r and w of the task's quadratic costs."""
     if name == "pendulum":
         return np.array([1, 0.1]), 0.05, np.array([5, 0.5])
-    n, *_, q, r = CARTS[name]
-    return np.array(q), r, np.full(4, 2) if name == "cartpole" else np.repeat([100, 10], n + 1)
+    if name == "cartpole":
+        return np.array([2, 5, 0.01, 0.01]), 0.1, np.full(4, 2)
+    *_, q, r = TASKS[name]
+    return np.array(q), r, np.repeat([100, 10], len(CARTS[name]) + 1)
 
 
 def casadi_ode(name, x, u):
     """Our own scalar equations, evaluated on CasADi's symbols."""
     if name == "pendulum":
-        ode, home = machines.pendulum, machines
-    elif name == "cartpole":
+        return on_symbols(machines.pendulum, machines)(x, u)
+    if name == "cartpole":
         ((m, J, a, _, d),) = POLES[1]
-        ode, home = cart_pole(m, J, a, d), dynamics
-    else:
-        ode, home = poles.cart_with_poles(POLES[CARTS[name][0]]), poles
-    return on_symbols(ode, home)(x, u)
+        torque = a * m * (G * ca.sin(x[1]) + u * ca.cos(x[1])) - d * x[3]
+        return ca.vertcat(x[2], x[3], u, torque / (J + a**2 * m))
+    return on_symbols(poles.cart_with_poles(CARTS[name]), poles)(x, u)
 
 
 def on_symbols(ode, home):
@@ -80,6 +80,39 @@ def casadi_mpc(ode, task, q, r, w, constraint=None):
             table = result[name].full().reshape(steps, -1)
             start[f"{name}0"] = np.vstack([table[1:], table[-1:]]).ravel()
         return result["x"].full().ravel()[n : n + m]
+
+    return control
+
+
+def fatrop_mpc(ode, task, q, r, w, constraint=None):
+    """The same by fatrop, which wants its rows stage by stage, and starts from the last primals."""
+    n, m, N = len(task.x0), task.controls, task.steps
+    step = casadi_step(ode, ca.SX.sym("x", n), ca.SX.sym("u", m), task.dt)
+    z = ca.SX.sym("z", n + m, N + 1)
+    cost, rows, equality = ca.dot(w, (z[:n, N] - task.goal) ** 2), [], []
+    for k in range(N + 1):
+        x, u = z[:n, k], z[n:, k]
+        if k < N:
+            cost += ca.dot(q, (x - task.goal) ** 2) + r * ca.sumsqr(u - task.u_goal)
+            rows.append(z[:n, k + 1] - step(x, u))
+            equality += [True] * n
+        if constraint and k:
+            rows.append(constraint(x, u))
+            equality.append(False)
+    options = {"print_time": False, "structure_detection": "auto", "equality": equality}
+    options["fatrop"] = {"print_level": 0, "tol": 1e-4, "mu_init": 1e-4}
+    problem = {"x": ca.vec(z)[:-m], "f": cost, "g": ca.vertcat(*rows)}
+    nlp = ca.nlpsol("mpc", "fatrop", problem, options)
+    low, high = (np.tile(side, N + 1)[:-m] for side in np.hstack([task.x_bounds, task.u_bounds]))
+    least = np.where(equality, 0, -np.inf)
+    line = np.linspace(np.append(task.x0, task.u_goal), np.append(task.goal, task.u_goal), N + 1)
+    guess = line.ravel()[:-m]
+
+    def control(k, x):
+        low[:n] = high[:n] = x
+        found = nlp(x0=guess, lbx=low, ubx=high, lbg=least, ubg=0)["x"].full().ravel()
+        guess[:] = np.append(found[n + m :], found[-n - m :])
+        return found[n : n + m]
 
     return control
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import ocrl
 from ocrl.commands import machines
-from ocrl.extensions.functions.problem import Problem
+from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
 from ocrl.extensions.learning.poles import cart_with_poles
 from ocrl.extensions.planning import collocation
 from ocrl.extensions.planning.transcription import Transcription
@@ -38,7 +38,7 @@ def guess(task, kind, rng=None):
     x, u = np.linspace(task.x0, task.goal, task.steps + 1), np.zeros((task.steps, 1))
     if kind == "random":
         return x + rng.normal(size=x.shape), rng.uniform(*task.u_bounds, u.shape)
-    return (x if kind == "line" else np.tile(task.x0, (len(x), 1))), u
+    return x, u
 
 
 def speed():
@@ -48,30 +48,27 @@ def speed():
     plan, ours = timed(ocrl.ilqr, f, task)
     cost, theirs = min((crocoddyl_plan(task) for _ in range(3)), key=lambda result: result[1])
     print(f"iLQR {plan.cost:.5f} in {ours:.2f} s; Crocoddyl {cost:.5f} in {theirs:.2f} s\n")
-    print(
-        "| Task | Guess | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Its solve | With `jit` |"
-    )
-    print("|---" * 9 + "|")
+    print("| Task | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Its solve | With `jit` |")
+    print("|---" * 8 + "|")
     ratios = []
-    for kind in ("line", "rest"):
-        for name in NAMES:
-            f, task = machines.builtin(name)
-            first = guess(task, kind)
-            plan, whole = timed(ocrl.collocation, f, task, first)
-            solvers = ["ipopt", "fatrop"]
-            runs = [casadi_plan(name, task, first, solver) for solver in solvers]
-            faster = solvers[np.argmin([sum(r[1:]) for r in runs])]
-            runs += [casadi_plan(name, task, first, faster) for _ in range(2)]
-            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                compiled = casadi_plan(name, task, first, faster, jit=True)[2]
-            cost, total = min(r[0] for r in runs), min(r[1] + r[2] for r in runs)
-            ratios += [total / whole] if name != "pendulum" else []
-            print(
-                f"| `{name}` | {kind} | {plan.cost:.4f}{'' if plan.converged else ' (failed)'}"
-                f" | {cost:.4f} | {whole:.3f} | {total:.3f} | {total / whole:.1f}"
-                f" | {min(r[2] for r in runs):.3f} | {compiled:.3f} |",
-                flush=True,
-            )
+    for name in NAMES:
+        f, task = machines.builtin(name)
+        first = guess(task, "line")
+        plan, whole = timed(ocrl.collocation, f, task, first)
+        solvers = ["ipopt", "fatrop"]
+        runs = [casadi_plan(name, task, first, solver) for solver in solvers]
+        faster = solvers[np.argmin([sum(r[1:]) for r in runs])]
+        runs += [casadi_plan(name, task, first, faster) for _ in range(2)]
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            compiled = casadi_plan(name, task, first, faster, jit=True)[2]
+        cost, total = min(r[0] for r in runs), min(r[1] + r[2] for r in runs)
+        ratios += [total / whole] if name != "pendulum" else []
+        print(
+            f"| `{name}` | {plan.cost:.4f}{'' if plan.converged else ' (failed)'}"
+            f" | {cost:.4f} | {whole:.3f} | {total:.3f} | {total / whole:.1f}"
+            f" | {min(r[2] for r in runs):.3f} | {compiled:.3f} |",
+            flush=True,
+        )
     print(f"\nGeometric mean of the cart tasks: {np.exp(np.mean(np.log(ratios))):.1f}\n")
 
 
@@ -110,9 +107,9 @@ def starts():
     print(f"Pendulum-v1: converged from {sum(plan.converged for plan in plans)} of 30 starts")
 
 
-def per_iteration(problem, first):
+def per_iteration(f, task, first):
     """The time and the peak memory of up to twelve iterations, without the hand-over."""
-    tr = Transcription(problem, *first)
+    tr = Transcription(checked_dynamics(f, task), checked_problem(task), *first)
 
     def iterate():
         collocation.solve(tr, at := collocation.cold_start(tr, *first), 12, 0)
@@ -138,8 +135,8 @@ def scaling():
                 cost=lambda x, u, goal=goal: (x - goal) @ (x - goal) + u @ u, tolerance=None,
                 final_cost=lambda x, goal=goal: (x - goal) @ (x - goal), x_bounds=None,
             )  # fmt: skip
-            problem = Problem(ocrl.rk4(cart_with_poles(machines.POLES[3][1:2] * n), dt), task)
-            cells.append(per_iteration(problem, guess(task, "line")))
+            f = ocrl.rk4(cart_with_poles(machines.POLES[3][1:2] * n), dt)
+            cells.append(per_iteration(f, task, guess(task, "line")))
         print(f"| {n} |", " | ".join(cells), "|", flush=True)
 
 

@@ -9,13 +9,14 @@ from statistics import median
 
 import numpy as np
 
-from ocrl import Plant, collocation
+from ocrl import collocation
 from ocrl.commands import machines
 from ocrl.commands.demos import demonstrate
 from ocrl.dynamics import surprising
 from ocrl.extensions.functions.batching import batched
-from ocrl.extensions.functions.problem import Costs, generic_point
-from ocrl.extensions.learning.options import Settings
+from ocrl.extensions.functions.problem import generic_point
+from ocrl.extensions.learning.options import Options
+from ocrl.extensions.learning.plants import checked_plant
 from ocrl.extensions.learning.training import fit_model
 
 
@@ -36,11 +37,11 @@ def multi_step():
             def sense(x, rng=rng, noise=noise):
                 return x + noise * rng.normal(size=len(x))
 
-            runs = [Plant(plant, Costs(task), sense).run(plan) for _ in range(3)]
+            runs = [checked_plant(plant, task, sense).run(plan) for _ in range(3)]
             for horizon, found in errors.items():
-                model = fit_model(runs, task.dt, task.angles, Settings(horizon=horizon), rng)
+                model = fit_model(runs, task.dt, task.angles, Options(horizon=horizon), rng)
                 x, u = runs[0].x[:-1], runs[0].u
-                error = (batched(model, x[0], u[0])(x, u) - plant(x, u))[:, len(model.blend) :]
+                error = (model(x, u) - plant(x, u))[:, len(model.blend) :]
                 found.append(np.sqrt(np.mean(error**2)) / task.dt)
         print(
             f"| `{name}` | {noise:g} | {median(errors[1]):.3f} | {median(errors[4]):.3f} |",
@@ -74,7 +75,7 @@ def heuristic():
     print("| Samples kept | Of those offered | Error along the swing-up (rad/s²) |\n|---|---|---|")
     f, task = machines.builtin("cartpole")
     step, plan = batched(f, *generic_point(task)), collocation(f, task)
-    plant, settings = Plant(step, Costs(task)), Settings(shortcut=False)
+    plant, settings = checked_plant(step, task), Options.read({"shortcut": False})
     for title, epsilon in ("All", 0.0), ("By (15)", settings.epsilon):
         errors, shares = [], []
         for seed in range(100, 105):
@@ -88,7 +89,7 @@ def heuristic():
             for e in [*(plant.run(idle) for _ in range(79)), plant.run(plan)]:
                 data.append(replace(e, kept=surprising(model, e.x, e.u, epsilon)))
             model = fit_model(data, task.dt, task.angles, settings, rng)
-            error = batched(model, plan.x[0], plan.u[0])(plan.x[:-1], plan.u) - plan.x[1:]
+            error = model(plan.x[:-1], plan.u) - plan.x[1:]
             errors.append(np.sqrt(np.mean(error[:, 3] ** 2)) / task.dt)
             shares.append(np.mean([e.kept for e in data]))
         print(f"| {title} | {median(shares):.0%} | {median(errors):.3f} |", flush=True)

@@ -1,4 +1,4 @@
-"""A step of `ocrl.mpc` against warm-started IPOPT, on the same plant and the same disturbances.
+"""A step of `ocrl.mpc` against warm-started IPOPT and fatrop, under the same disturbances.
 
 python benchmarks/replanning.py
 """
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import courses
 import numpy as np
-from peers import casadi_mpc, casadi_ode, on_symbols
+from peers import casadi_mpc, casadi_ode, fatrop_mpc, on_symbols
 
 import ocrl
 from ocrl.commands import machines
@@ -47,17 +47,23 @@ def closed_loop(f, control, task):
     return episode.cost, 1e3 * np.mean(times[1:])
 
 
+def best_of_three(f, task, controller, *arguments, **options):
+    controls = [controller(*arguments, **options) for _ in range(3)]
+    runs = [closed_loop(f, control, task) for control in controls]
+    assert not getattr(controls[0], "failures", 0)
+    return np.min(runs, axis=0)
+
+
 if __name__ == "__main__":
-    print("| Plant | Horizon | ms a step | IPOPT's | Ratio | Cost over IPOPT's | Failed solves |")
-    print("|---" * 7 + "|")
+    print("| Plant | Horizon | Ours, 0.2 | Ours, 1e-4 | IPOPT, 1e-4 | fatrop, 1e-4 |")
+    print("|---" * 6 + "|")
     for machine in (cart_pole, quadrotor):
         for horizon in (20, 50):
             f, task, ode, costs = machine()
             task = replace(task, steps=horizon)
-            ours = [closed_loop(f, control := ocrl.mpc(f, task), task) for _ in range(3)]
-            theirs = [closed_loop(f, casadi_mpc(ode, task, *costs), task) for _ in range(3)]
-            (cost, ms), (their_cost, their_ms) = np.min(ours, axis=0), np.min(theirs, axis=0)
-            print(
-                f"| {machine.__name__} | {horizon} | {ms:.2f} | {their_ms:.2f}"
-                f" | {their_ms / ms:.1f} | {cost / their_cost - 1:+.2%} | {control.failures} |"
-            )
+            runs = [best_of_three(f, task, ocrl.mpc, f, task, tolerance=t) for t in (0.2, 1e-4)]
+            runs += [
+                best_of_three(f, task, peer, ode, task, *costs) for peer in (casadi_mpc, fatrop_mpc)
+            ]
+            cells = [f"{ms:.2f} ({cost / runs[2][0] - 1:+.2%})" for cost, ms in runs]
+            print(f"| {machine.__name__} | {horizon} |", " | ".join(cells), "|", flush=True)

@@ -103,15 +103,17 @@ def learned(f, task, seeds=range(100, 105), **settings):
     cpu = (time.process_time() - start) / len(seeds)
     good = [run.episodes for run in runs if run.success]
     if not good:
-        return f"0 of {len(seeds)} | | {cpu:.0f} s"
-    first = median(1 + [e.success for e in episodes].index(True) for episodes in good)
+        return f"0 of {len(seeds)} | | | {cpu:.0f} s"
+    until = [episodes[: 1 + [e.success for e in episodes].index(True)] for episodes in good]
+    first = median(map(len, until))
+    seconds = median(sum(e.seconds for e in episodes) for episodes in until)
     cost = median(episodes[-1].cost for episodes in good)
-    return f"{len(good)} of {len(seeds)} | {first:g} | {cost:.2f}, {cpu:.0f} s"
+    return f"{len(good)} of {len(seeds)} | {first:g} | {seconds:.1f} | {cost:.2f}, {cpu:.0f} s"
 
 
 if __name__ == "__main__":
-    learning = " | Succeeds | In episode | Cost, CPU"
-    print(f"| System | `ilqr` | `collocation`{learning * 2} |\n" + "|---" * 9 + "|")
+    learning = " | Succeeds | In episode | After (s) | Cost, CPU"
+    print(f"| System | `ilqr` | `collocation`{learning * 2} |\n" + "|---" * 11 + "|")
     for name in sys.argv[1:] or SYSTEMS:
         f, task = SYSTEMS[name]
         cells = [planned(ocrl.ilqr, f, task), planned(ocrl.collocation, f, task), learned(f, task)]

@@ -138,7 +138,9 @@ def _run(args: argparse.Namespace, draft: Path) -> int:
     try:
         with suppress(KeyboardInterrupt):
             if args.plots and result.figures:
-                results.draw(result, draft, args.format)
+                from ocrl.commands import pictures  # Matplotlib is slow to import
+
+                pictures.draw(result, draft, args.format)
                 drawn = True
     finally:  # the results are worth more than their figures
         out = results.publish(result, draft, args.out)

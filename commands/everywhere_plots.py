@@ -1,13 +1,12 @@
 """Figures for everywhere.py. Paths are (T + 1, S, n): time, start and state."""
 
 import numpy as np
-from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
 
 from ocrl.commands import machines
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.policies.systems import System
-from ocrl.plots import BLUE, FPS, GREEN, ORANGE, new_figure
+from ocrl.plots import BLUE, FPS, GREEN, ORANGE, Animation, new_figure
 
 ROLLOUTS, FAN, FAN_SECONDS = 8, 24, 5.0  # paths that a figure can hold, and the animation
 
@@ -52,7 +51,7 @@ def comparison(system: System, shown: dict[str, Array]) -> Figure:
     return figure
 
 
-def fan(draw: Function, paths: Array, dt: float) -> FuncAnimation:
+def fan(draw: Function, paths: Array, dt: float) -> Animation:
     steps = np.arange(0, FAN_SECONDS / dt, 1 / FPS / dt).astype(int)
     points = np.array([[draw(x) for x in paths[k, :FAN]] for k in steps])
     figure = Figure(figsize=(6.4, 5.2))  # a fixed layout: solving one for each frame is slow
@@ -65,6 +64,6 @@ def fan(draw: Function, paths: Array, dt: float) -> FuncAnimation:
         ax.set_title(f"One policy, {FAN} starts: t = {steps[frame] * dt:.1f} s")
         for pole, ends in zip(poles, points[frame], strict=True):
             pole.set_data(*ends.T)
-        return poles
+        return [ax.title, *poles]
 
-    return FuncAnimation(figure, show, len(steps), interval=1000 / FPS)
+    return Animation(figure, show, [*range(len(steps))], 1000 / FPS)

@@ -97,6 +97,9 @@ def lqr(seed: int, paper: bool, say: Say) -> Demo:
         f" dimension, (11) as printed found the optimum from {sum(right)} of {len(right)} seeds."
     )
     summary = {"policy_error": error, "gain": learned.tolist(), "riccati_gain": K.tolist()}
+    q = np.eye(3) / 2  # under v = -Kq, the feedback law (2) is u = K K q
+    miss = np.linalg.norm(policy.acceleration(q) - q @ (K @ K).T) / np.linalg.norm(q @ (K @ K).T)
+    summary["acceleration_error"] = float(miss)
     return Demo(policy, error < 0.003, sentence, summary | {"as_printed_optimal": right}, data)
 
 

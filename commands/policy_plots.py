@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ocrl.commands.policy_demos import DISCOUNT, Demo
-from ocrl.plots import BLUE, GREEN, ORANGE, RED, new_figure
+from ocrl.plots import BLUE, GREEN, ORANGE, RED, Animation, new_figure
 
 COLOURS = {"policy": BLUE, "tracker": GREEN, "replanning": ORANGE}
 TITLES = {"policy": "Learned policy", "tracker": "One plan, tracked", "replanning": "Replanning"}
@@ -124,6 +123,7 @@ def _scene(ax: Axes, d: dict[str, Any]) -> Any:
         trace.set_data(*d["poses"]["policy"][: k + 1, 1].T)
         target.set_data(*d["target"][k, :, None])
         ax.set_title(f"A moving target, t = {d['t'][k]:.1f} s")
+        return [*arms.values(), trace, target, ax.title]
 
     return show
 
@@ -142,7 +142,7 @@ def _arm(demo: Demo) -> Figure:
     return figure
 
 
-def _arm_animation(demo: Demo) -> FuncAnimation:
+def _arm_animation(demo: Demo) -> Animation:
     figure = Figure(figsize=(7.5, 6.6))  # a fixed layout: solving one for each frame is slow
     steps = range(0, len(demo.data["t"]), 3)
-    return FuncAnimation(figure, _scene(figure.subplots(), demo.data), steps, interval=150)
+    return Animation(figure, _scene(figure.subplots(), demo.data), [*steps], 150)

@@ -38,22 +38,6 @@ class Result:
     finished: bool = True  # False after Ctrl-C or an error
 
 
-def draw(result: Result, draft: Path, suffix: str) -> None:
-    from matplotlib import rc_context  # slow to import, and not needed with --no-plots
-    from matplotlib.figure import Figure
-
-    from ocrl import plots
-
-    with rc_context(plots.STYLE):
-        for name, picture in result.figures() if result.figures else ():
-            path = draft / f"{name}.{suffix if isinstance(picture, Figure) else 'gif'}"
-            try:
-                plots.save(picture, path)
-            except BaseException:
-                path.unlink(missing_ok=True)
-                raise
-
-
 def outputs(command: str, formats: Sequence[str]) -> list[str]:
     """The files that a command may write, with its figures in these formats, or without any."""
     names = WRITES.get(command, WRITES["machine"]).split()

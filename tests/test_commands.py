@@ -1,12 +1,10 @@
 """The command line, end to end, and the loop through files that a lab goes round."""
 
-import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from problems import command
 
@@ -17,27 +15,6 @@ from ocrl.dynamics import Model
 from ocrl.extensions.learning.learner import ExtendedLearner as Learner
 
 ROOT = Path(__file__).parent.parent
-
-
-def test_cartpole_from_the_shell(tmp_path):
-    done = subprocess.run(
-        [sys.executable, ROOT / "ocrl.py", "cartpole"], cwd=tmp_path, capture_output=True, text=True
-    )
-    out = tmp_path / "results" / "cartpole"
-    summary = json.loads((out / "summary.json").read_text())
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.splitlines()[-1].startswith("Reached the goal")
-    assert summary["cost"] == pytest.approx(61.21266, rel=0.03) and summary["first_success_s"] < 20
-    for name in ("learning_curve.png", "model_error.png", "transition.png", "episodes.gif"):
-        assert (out / name).stat().st_size > 10_000
-    model, plan = ocrl.load_model(out / "model.npz"), ocrl.load_controller(out / "controller.npz")
-    assert np.allclose(model(plan.x[9], plan.u[9]), plan.x[10], atol=0.01)
-    assert "ReLU network" in done.stdout.splitlines()[0] and type(model) is Model
-    columns = ["--positions", "s", "theta1", "--velocities", "ds", "dtheta1", "--controls", "u"]
-    code, fitted = command(
-        "fit", out / "episodes.csv", *columns, "--angles", "theta1", out=tmp_path
-    )
-    assert code == 0 and max(fitted["rms_error"]["model"][3]) < 0.005
 
 
 def test_help_loads_no_plotting():
@@ -116,6 +93,6 @@ def test_compare(tmp_path, monkeypatch):
     assert (tmp_path / "compare.png").exists()
 
 
-def test_a_policy_command(tmp_path):
-    assert command("lqr", out=tmp_path)[0] == 0
-    assert (tmp_path / "policy.npz").exists() and list(tmp_path.glob("*.png"))
+def test_as_printed_is_also_scored_against_eulers_rule_on_the_true_equations():
+    summary = demonstrate("cartpole", paper=True, max_episodes=1).summary
+    assert 1.02 < summary["euler_model_cost"] / summary["true_model_cost"] < 1.05

@@ -172,6 +172,15 @@ def test_mpc_follows_a_target_that_changes_past_its_first_horizon():
     assert abs(x[14]) < 1e-6 and x[30] > 0.3 and x[-1] == pytest.approx(1, abs=0.01)
 
 
+def test_mpc_starts_from_its_last_plan_moved_on_by_the_steps_taken(monkeypatch):
+    control = ocrl.mpc(MASS.f, MASS.task(20))
+    control(0, MASS.x0)
+    last = control.plan
+    monkeypatch.setattr("ocrl.extensions.planning.mpc.solve", lambda *args: None)
+    assert control(2, last.x[2]) == pytest.approx(last.u[2])
+    assert np.allclose(control.plan.x[:-2], last.x[2:])
+
+
 def test_mpc_swings_up_on_wrapped_angles():
     f, task = pendulum()
     control = ocrl.mpc(f, task)

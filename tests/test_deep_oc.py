@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import autograd.numpy as anp
@@ -202,6 +203,14 @@ def test_both_sides_of_the_self_check_give_the_riccati_value(n, discount, seed):
     assert error(best.costs, value) < 1e-5
     assert error(rollout_costs(objective, lambda q: -q @ K.T, q), value) < 1e-5
     assert self_check(objective, [best], lambda q: -q @ K.T - 0.5 * q) > 1e-3
+
+
+def test_a_start_that_beats_the_search_hides_no_bad_one():
+    objective = Objective(bowl, -np.ones(1), np.ones(1), 1, 0.5)
+    best = best_paths(objective, np.array([[-1.0], [1.0]]), np.random.default_rng(0))
+    uneven = replace(best, costs=best.costs * [1.5, 0.5])
+    gap = self_check(objective, [uneven], lambda q: -bowl_gain(0.5) * q)
+    assert gap == pytest.approx(0.25, abs=0.01)
 
 
 def test_direct_optimisation_gives_the_reference_values_of_navigate():

@@ -12,7 +12,7 @@ import ocrl
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODULES = {path.stem for path in ROOT.glob("*.py")} | {"support", "extensions", "commands"}
+MODULES = {path.stem for path in ROOT.glob("*.py")} | {"extensions", "commands"}
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -34,7 +34,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
 
 
 def exists(dotted):
-    """A name such as `support.task.Task.cost`, counted from the root of the package."""
+    """A name such as `ilqr.Problem.cost`, counted from the root of the package."""
     *parts, name = dotted.split(".")
     depth = max(i for i in range(len(parts) + 1) if is_module(parts[:i]))
     module = importlib.import_module(".".join(["ocrl", *parts[:depth]]))
@@ -65,12 +65,6 @@ def test_each_guide_covers_every_equation(guide, last):
 def test_the_root_is_the_two_papers_and_imports_run_one_way():
     papers = {"dynamics", "ilqr", "deep_oc", "plots"}
     assert {path.stem for path in ROOT.glob("*.py")} == {"ocrl", *papers}
-    for files, allowed in [
-        (ROOT.glob("support/*.py"), {"support"}),
-        ([ROOT / f"{name}.py" for name in papers], {"support", *papers}),
-        (ROOT.glob("extensions/*.py"), {"support", "extensions", *papers}),
-    ]:
-        for path in files:
-            assert set(re.findall(r"(?:from|import) ocrl\.(\w+)", path.read_text())) <= allowed, (
-                path
-            )
+    for path in [*ROOT.glob("*.py"), *ROOT.glob("extensions/**/*.py")]:
+        barred = "commands" if path.parent != ROOT else "commands|extensions"
+        assert not re.search(rf"^(from|import) ocrl\.({barred})", path.read_text(), re.M), path

@@ -159,6 +159,19 @@ def test_a_slow_machine_that_was_sampled_fast_gets_a_longer_step():
         ocrl.fit(recording, dt=0.02)
 
 
+def test_the_judged_model_has_not_seen_the_held_out_data(monkeypatch):
+    def judge(final, data, trials, *more, judge=identify._judge):
+        model, _, held_out = trials["held-out"]
+        unseen = np.vstack([np.hstack([s.x[:-1], s.u]) for s in held_out])
+        overlaps.extend(len({*map(tuple, f.seen)} & {*map(tuple, unseen)}) for f in (model, final))
+        return judge(final, data, trials, *more)
+
+    overlaps = []
+    monkeypatch.setattr(identify, "_judge", judge)
+    ocrl.fit(first_order(lambda x, u: u - x, 0.1, 10))
+    assert overlaps[0] == 0 < overlaps[1]
+
+
 def test_a_model_that_a_linear_one_beats_clearly_is_not_good():
     recording = first_order(lambda x, u: u - x, 0.1, 10)
     model, data = ocrl.fit(recording).model, resample([recording], 0.1)

@@ -68,11 +68,11 @@ def test_the_mean_of_networks_is_one_network_with_two_hidden_layers():
 
 def test_an_input_that_does_not_matter_gets_almost_no_slope():
     rng = np.random.default_rng(0)
-    x, u = rng.normal(size=(60, 5)), rng.normal(size=(60, 1))
-    rows = x, u, x + np.abs(x[:, :1]) * u
+    x, u = rng.normal(size=(100, 5)), rng.normal(size=(100, 1))
+    rows = x, u, x + np.tanh(x[:, :1]) * u
     model = dynamics.fit(dynamics.untrained(rows, 1, [], np.empty(0), rng, 10), rows, 1, 5, rng=rng)
-    elsewhere = np.hstack([x[:, :1], 2 * rng.normal(size=(60, 4))])
-    assert np.std((model(elsewhere, u) - elsewhere) - (model(x, u) - x)) < 0.05
+    elsewhere = np.hstack([x[:, :1], rng.normal(size=(100, 4))])
+    assert np.std((model(elsewhere, u) - elsewhere) - (model(x, u) - x)) < 0.025
 
 
 def test_a_single_network_trains_on_from_its_last_weights(monkeypatch):

@@ -126,6 +126,18 @@ def test_impossible_state_bounds_are_never_converged():
     assert not plan.converged and "x_bounds" in plan.reason
 
 
+def test_collocation_on_a_model_with_kinks():
+    knots = np.linspace(-2, 6, 33)
+    slopes = np.diff(np.diff(np.sin(knots)) / np.diff(knots), prepend=0)
+
+    def ode(x, u):
+        sine = np.sin(knots[0]) + slopes @ anp.maximum(x[0] - knots[:-1], 0)
+        return anp.array([x[1], u[0] + 9.81 * sine - 0.02 * x[1]])
+
+    plan = ocrl.collocation(ocrl.rk4(ode, 0.05), pendulum()[1])
+    assert plan.converged and plan.cost == pytest.approx(30.697, rel=0.02)
+
+
 def test_collocation_settles_on_a_model_with_kinks():
     rng, (f, task) = np.random.default_rng(0), pendulum()
     W, b, v = rng.normal(size=(30, 3)), rng.normal(size=30), rng.normal(0, 0.003, 30)

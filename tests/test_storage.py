@@ -12,12 +12,36 @@ from ocrl.commands import machines
 
 FORMAT_1 = Path(__file__).parent / "format1"
 VALUES = dict(np.load(FORMAT_1 / "values.npz"))  # rows (x, u, next state), as format 1 gave them
+FORMAT_2 = Path(__file__).parent / "format2"
+VALUES_2 = dict(np.load(FORMAT_2 / "values.npz"))
 CONSTANTS = {"cart_prior": 0.29389923429553, "prior_ensemble": 0.31847301953194}
 CONSTANTS["own_prior"] = 0.96146575683789
 
 
 def own(x, u, p):
     return x + 0.05 * anp.array([x[1], p[0] * u[0] + p[1] * anp.sin(x[0]) + p[2]])
+
+
+@pytest.mark.parametrize("form", VALUES_2)
+def test_a_model_of_format_2_gives_the_same_values(form):
+    model = ocrl.load_model(FORMAT_2 / f"{form}.npz", own)
+    x, u, expected = np.hsplit(VALUES_2[form], [model.n, -model.n])
+    np.testing.assert_allclose(list(map(model, x, u)), expected, rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(model(x, u), expected, rtol=1e-11, atol=1e-13)
+    assert form != "fit" or (model.good and "good enough" in model.verdict)
+
+
+def test_controllers_and_policies_of_format_2_give_the_same_values():
+    plan = ocrl.load_controller(FORMAT_2 / "controller.npz")
+    found = {"controller": [plan(k, [1 + k / 40, -0.2]) for k in (0, 9, 29, 30, 50)]}
+    q = np.array([[0.3, -0.6], [-0.9, 0.1]])
+    for name, inputs in {"policy": np.hsplit(q, 2), "bounded_policy": [q]}.items():
+        policy = ocrl.load_policy(FORMAT_2 / f"{name}.npz")
+        found[name] = np.hstack([policy(*inputs), policy.acceleration(*inputs)])
+    found["dynamics_policy"] = ocrl.load_policy(FORMAT_2 / "dynamics_policy.npz")(q)
+    with np.load(FORMAT_2 / "controls.npz") as stored:
+        for name, expected in stored.items():
+            np.testing.assert_allclose(found[name], expected, rtol=1e-11, atol=1e-13)
 
 
 @pytest.mark.parametrize("form", VALUES)

@@ -11,6 +11,7 @@ import numpy as np
 from autograd.tracer import getval
 
 from ocrl.dynamics import Array, Function
+from ocrl.extensions.functions import equilibria
 from ocrl.extensions.functions.checked import (
     Checked,
     CheckedCost,
@@ -37,6 +38,9 @@ class CheckedProblem(Problem):
     @property
     def functions(self) -> list[Checked]:
         return [fun for fun in (self.cost, self.final_cost, self.g, self.h) if fun]
+
+    def holding_control(self, f: Function, x: Array) -> Array:
+        return equilibria.holding_control(f, self, x)
 
     def of_the_state(self, k: int) -> Array:
         """Which entries of g do not depend on the control, at step k."""
@@ -83,7 +87,7 @@ def checked_problem(task: Task) -> CheckedProblem:
     at_the_end = (x,), usual_size(task)[: len(x)], range(N, N + 1)
     final_cost = task.final_cost or (lambda x: 0 * x[0])
     h = task.final_equality
-    functions = {
+    functions: dict[str, Any] = {
         "cost": checked_cost(task, task.cost),
         "g": checked_constraints(task, task.constraints) if task.constraints else None,
         "h": Checked("final_equality(x)", h, None, *at_the_end) if h else None,

@@ -50,6 +50,7 @@ class Options(Settings):
         if self.networks > 1 and not self.fits_the_network_alone:
             raise ValueError("several networks need shortcut=False, and the plain loss (13)")
         positive("decay", self.decay)
+        positive("accuracy", self.accuracy)
         not_negative("epsilon", self.epsilon, 1)
         if not_negative("distrust", self.distrust, 1) and self.members < 2:
             raise ValueError("distrust needs an ensemble: set members to 2 or more")
@@ -65,7 +66,7 @@ class Options(Settings):
         if prior and options.networks > 1:
             raise ValueError("several networks do not go with a prior")
         if options.fits_the_network_alone and options.units <= cls.units and not prior:
-            root = {"networks": Settings.networks, "units": Settings.units}
+            root: dict[str, Any] = {"networks": Settings.networks, "units": Settings.units}
             return cls(**root | keywords) if keywords.get("networks") != 1 else options
         return options
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ocrl import dynamics, untrained
+from ocrl import dynamics
 from ocrl.dynamics import (
     ACCURATE,
     MAX_SAMPLES,
@@ -48,7 +48,7 @@ def fit_model(
 ) -> Any:
     """Step 1 of Algorithm 3, on stretches or episodes. Returns a model or an ensemble."""
     steps = samples(data, rng)
-    model = untrained(data, steps, dt, angles, options, rng)
+    model = options.untrained(steps, [*data], dt, angles, rng)
     runs = steps
     if options.horizon > 1:
         runs = samples(data, rng, options.horizon, MAX_SAMPLES // options.horizon)

@@ -7,19 +7,10 @@ import numpy as np
 from ocrl import Plant
 from ocrl.dynamics import Array
 from ocrl.extensions.functions.checked import Checked
+from ocrl.extensions.functions.equilibria import RESTING, drift, largest_steps
 from ocrl.extensions.functions.odes import Sampled
 from ocrl.extensions.functions.problem import CheckedProblem
-from ocrl.ilqr import (
-    RESTING,
-    Plan,
-    at_the_goal,
-    drift,
-    is_stable,
-    largest_steps,
-    resting_cost,
-    rollout,
-    wrap,
-)
+from ocrl.ilqr import Plan, at_the_goal, is_stable, resting_cost, rollout, wrap
 
 COARSE = 0.1  # of a trajectory's largest step: the most that halving RK4's step may change it
 

@@ -8,12 +8,13 @@ import autograd.numpy as np
 
 from ocrl.dynamics import Array, Model, deviation, nonzero, pseudo_state
 from ocrl.extensions.functions.arguments import positive, vector
+from ocrl.extensions.functions.equilibria import least_drift
 from ocrl.extensions.functions.problem import checked_dynamics
 from ocrl.extensions.functions.task import Task
 from ocrl.extensions.learning.caution import with_reserve
 from ocrl.extensions.planning.planners import collocation
 from ocrl.extensions.rig.logs import write_table
-from ocrl.ilqr import Plan, least_drift
+from ocrl.ilqr import Plan
 
 RESERVE = 0.1  # of the control's range is left to the feedback
 
