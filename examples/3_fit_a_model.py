@@ -13,9 +13,7 @@ import checks
 import matplotlib.pyplot as plt
 
 import ocrl
-from ocrl.dynamics import Stretch
-from ocrl.extensions.learning.options import Options
-from ocrl.extensions.learning.training import fit_model
+from ocrl import dynamics
 
 dt, rng = 0.05, np.random.default_rng(0)
 plant = ocrl.rk4(lambda x, u: np.array([x[1], 9.81 * np.sin(x[0]) - 0.3 * x[1] + u[0]]), dt)
@@ -26,23 +24,25 @@ def record(steps):
     x, u = [np.array([np.pi, 0.0])], np.repeat(rng.uniform(-4, 4, (steps // 5, 1)), 5, axis=0)
     for u_k in u:
         x.append(plant(x[-1], u_k))
-    return Stretch(np.array(x), u, kept=np.ones(len(u), dtype=bool))
+    return dynamics.Stretch(np.array(x), u, kept=np.ones(len(u), dtype=bool))
 
 
 train, test = record(300), record(100)
 
 # %% [markdown]
 # Fit three models, each with more knowledge built in. The second follows section 3.3: it learns
-# the velocity's change only, and sees the angle as sine and cosine. The third is this library's
-# default. It first fits terms that rigid bodies have, and leaves only the rest to the network.
+# the velocity's change only, and sees the angle as sine and cosine. The third adds our departure:
+# it is the mean of five small networks, each of which starts as a straight line.
 
 # %%
-recipes = {
-    "plain network": Options(shortcut=False, linear=False, mechanical=False, trig=False),
-    "with section 3.3": Options(shortcut=False, linear=False),
-    "with rigid-body terms": Options(),
+rows = dynamics.samples([train], rng)
+plain = dynamics.untrained(rows, dt, angles=[], blend=np.empty(0), rng=rng)
+mechanical = dynamics.untrained(rows, dt, angles=[0], blend=np.array([0.5]), rng=rng)
+models = {
+    "plain network": dynamics.fit(plain, rows),
+    "with section 3.3": dynamics.fit(mechanical, rows),
+    "the mean of five": dynamics.fit(mechanical, rows, networks=5, rng=rng),
 }
-models = {name: fit_model([train], dt, [0], r, rng) for name, r in recipes.items()}
 angles, errors = np.linspace(0, 2 * np.pi, 121), {}
 
 
@@ -52,7 +52,7 @@ def acceleration(f):
 
 
 for name, model in models.items():
-    predicted = np.array([model(x, u) for x, u in zip(test.x[:-1], test.u, strict=True)])
+    predicted = model(test.x[:-1], test.u)
     held_out = np.sqrt(np.mean((predicted - test.x[1:])[:, 1] ** 2)) / dt
     errors[name] = np.abs(acceleration(model) - acceleration(plant))
     print(f"{name}: off by {held_out:.2g} rad/s² on new pushes, {errors[name][0]:.2g} upright")

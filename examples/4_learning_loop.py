@@ -5,7 +5,7 @@
 #
 # Lesson 3 showed that a network is right only where it has data. So fit, plan, try the plan, and
 # fit again: a plan that fails collects data just where the model was wrong. `shortcut=False` and
-# `planner="ilqr"` choose the paper's own model and planner, as `python ocrl.py cartpole` does.
+# `planner="ilqr"` choose the code of the root files, which `python ocrl.py cartpole` runs too.
 
 # %%
 import autograd.numpy as np

@@ -42,10 +42,10 @@ def shows_ilqr(g):
 
 
 def shows_fit_a_model(g):
-    plain, structured, rigid = g["errors"].values()
+    plain, structured, mean = g["errors"].values()
     near = np.abs(g["angles"] - np.pi) < 0.5
     assert max(error[near].max() for error in g["errors"].values()) < 0.3
-    assert plain.max() > 3 * structured.max() > 9 * rigid.max()
+    assert plain.max() > 3 * structured.max() > 9 * mean.max()
 
 
 def shows_learning_loop(g):

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -110,7 +111,7 @@ def test_the_policy_command_runs_what_its_guide_cites(tmp_path):
 @pytest.mark.parametrize("settings", [{"paper": True}, {"shortcut": False, "planner": "ilqr"}])
 def test_mbrl_learns_a_users_plant_with_the_roots_functions(settings):
     task = ocrl.Task(x0=[1, 0], goal=0, dt=0.1, steps=20, cost=lambda x, u: x @ x + u @ u)
-    called = set()
+    task, called = replace(task, u_bounds=(-0.5, 0.5)), set()
     sys.settrace(lambda frame, *_: called.add(frame.f_code))
     try:
         ocrl.mbrl(ocrl.rk4(lambda x, u: [x[1], u[0]], 0.1), task, max_episodes=7, **settings)
@@ -118,7 +119,7 @@ def test_mbrl_learns_a_users_plant_with_the_roots_functions(settings):
         sys.settrace(None)
     called = {(Path(code.co_filename).resolve(), code.co_qualname) for code in called}
     left_out = {name for _, name in cited("model-based-rl.md") - called}
-    assert left_out == {"cart_pole", "swing_up"}
+    assert left_out == {"cart_pole", "swing_up", "Problem.holding_control"}  # it is overridden
     assert not {file.stem for file, _ in called} & {"training", "priors", "collocation"}
 
 
