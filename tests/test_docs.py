@@ -18,10 +18,16 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def blocks(page):
     """The shell lines that set up and test are run by .ci/run; benchmarks are not in blocks."""
-    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.S | re.M)
+    found = re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.S | re.M)
+    return tuple(b for b in found if b[0] == "python" or re.search(r"^python ocrl", b[1], re.M))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
+# A released page whose programs are still those of today's is run only once.
+RELEASED = sorted((ROOT / "tests" / "releases").glob("*.md"))
+PROGRAMS = {blocks(page): page for page in [*RELEASED, *PAGES] if blocks(page)}
+
+
+@pytest.mark.parametrize("page", PROGRAMS.values(), ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
