@@ -131,7 +131,10 @@ def find_blend(data: Sequence[Any], dt: float, mechanical: bool | None, euler: b
 
 
 def _negligible(miss: Array, motion: Array) -> bool:
-    """Over many steps a wrong structure adds up, while the noise of measurement cancels."""
+    """Whether the `miss` of each step is under 2% of its `motion`, or no more than noise.
+
+    Added up over many steps, the miss of a wrong structure grows, while that of noise cancels.
+    """
     span = max(len(motion) // 10, 1)
 
     def added_up(rows: Array) -> Array:
@@ -159,7 +162,10 @@ def network(layers: Layers, h: Array, activation: str) -> Array:
 
 
 def network_jacobian(layers: Layers, h: Array, activation: str) -> Array:
-    """The slope of each output in each weight (rows, outputs, weights), by backpropagation."""
+    """The slope of each output in each weight (rows, outputs, weights), by backpropagation.
+
+    Autograd would sum these over the rows. If you change the form of `network`, change this too.
+    """
     inputs = [h.T]  # of each layer, with a column for each sample
     slopes = [1.0]
     for W, b in layers[:-1]:
@@ -252,9 +258,9 @@ class Model:
 
     def __call__(self, x: ArrayLike, u: ArrayLike, k: int = 0) -> Array:
         state, control = np.array(x, ndmin=1), np.array(u, ndmin=1)
-        wanted = (self.n,), (len(self.names) - self.n,)
-        if (state.shape[-1:], control.shape[-1:]) != wanted:
-            given = state.shape, control.shape
+        rows = state.shape[:-1]
+        wanted = (*rows, self.n), (*rows, len(self.names) - self.n)
+        if (given := (state.shape, control.shape)) != wanted:
             raise ValueError(f"the model takes x and u of shapes {wanted}, not {given}")
         return self.step(self.weights, state, control)
 
@@ -309,7 +315,7 @@ def untrained(
             np.where(scaled, rows.mean(axis=0), 0.0), np.where(scaled, deviation(rows), 1.0)
         )
 
-    sizes = [o.shape[1], units, units, change.shape[1]]
+    sizes = [o.shape[1], units, units, change.shape[1]]  # another depth needs networks=1
     names = [f"x{i}" for i in range(x.shape[1])] + [f"u{i}" for i in range(u.shape[1])]
     return Model(
         dt=dt,
@@ -466,6 +472,7 @@ class Trainer:
 
     CHUNK = 250_000  # entries of J held at a time: bounds the memory, and fits the cache
     WORK = 2.5e10  # multiplications for H, about a second's worth; beyond that it skips rows
+    SECONDS = 14  # of such work in one fit, so the largest models get fewer steps
 
     def linearize(self, weights: Array, *rows: Array) -> tuple[Array, Array]:
         """g, summed over some rows, and their J."""
@@ -540,7 +547,7 @@ class Trainer:
             return (loss + accurate**2) / (len(data[0]) * self.outputs) / variance(weights)
 
         work = min(len(weights) ** 2 * len(data[0]) * self.outputs, self.WORK)
-        steps = min(steps, int(14 * self.WORK / work))  # so the largest models take seconds
+        steps = min(steps, int(self.SECONDS * self.WORK / work))
         return self.train(weights, data, steps, decay, tolerance=2e-3, enough=accurate**2)
 
 

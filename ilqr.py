@@ -8,7 +8,7 @@ repeats (Algorithm 2). The bounds, the regularisation and the line search follow
 
 There are n states, m controls and N steps, so a trajectory is x (N + 1, n) and u (N, m). The
 functions f, c and c_N take rows. With z = (x, u), the blocks of (27) are slices of
-Q = C + F' V_xx F, where F = [A B].
+Q = C + F' V_xx F, where F = [A B]. As in the paper, k names both the step and the feedforward.
 """
 
 import warnings

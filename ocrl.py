@@ -20,7 +20,10 @@ from typing import Any
 __path__ = [str(Path(__file__).parent)]  # so this file is the package: ocrl.ilqr is ilqr.py
 if sys.argv and Path(sys.argv[0]).stem == "ocrl":  # a command's small matrices need no threads
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+HAS_FOLDERS = Path(__file__).with_name("extensions").is_dir()  # the five files work alone too
 if __name__ == "__main__":
+    if not HAS_FOLDERS:
+        sys.exit("The command line needs the folders. Without them, call ocrl.cartpole(seed=0).")
     from ocrl.commands.cli import main  # by the package's name, or all would be loaded twice
 
     sys.exit(main())
@@ -230,9 +233,16 @@ class Settings:
     linear: bool = True  # which start as a line: `dynamics.start_as_a_line`
     euler: bool = False  # move the positions as (17) is printed: `dynamics.find_blend`
     white_noise: bool = False  # explore as section 6.1 does: `Learner.explore`
-    anchor: bool = True  # give the fit (5) as a sample: `Learner.fit`
+    anchor: bool = True  # give the fit (5) as a sample: `Learner.anchored`
     end_early: bool = True  # end an episode that has left its plan: `Learner.apply`
     probe: bool = True  # after a few random pushes
+
+    def __post_init__(self) -> None:
+        if self.activation not in dynamics.ACTIVATIONS:
+            raise ValueError(f"activation must be 'relu' or 'tanh', not {self.activation!r}")
+        for name in ("units", "networks", "decay", "iterations", "accuracy", "max_episodes"):
+            if not 0 < getattr(self, name) < np.inf:
+                raise ValueError(f"{name} must be positive, not {getattr(self, name)!r}")
 
     def untrained(self, rows: Samples, data: list, dt: float, angles: Any, rng: Generator) -> Model:
         """A model in the form that these settings ask for, of the samples `rows` from `data`."""
@@ -294,16 +304,21 @@ class Learner:
             u = pushes(problem, steps, self.rng)
             yield self.plant.run(lambda k, x, u=u: u[k], steps, stop)
 
+    def anchored(self, data: list[Episode], steps: int = 1) -> list[Episode | Stretch]:
+        """Departure: (5) joins the data as a sample, until the plant has been at the goal.
+
+        The paper assumes (5) but does not tell its model, which then cannot hold the goal.
+        """
+        problem = self.plant.problem
+        visited = any(e.plan and e.near_the_goal for e in data)
+        if visited or problem.goal is None or not self.settings.anchor:
+            return [*data]
+        x, u = np.tile(problem.goal, (steps + 1, 1)), np.tile(problem.u_rest, (steps, 1))
+        return [*data, Stretch(x, u, kept=np.ones(steps, dtype=bool))]
+
     def fit(self, data: list[Episode]) -> Model:
         problem, settings, last = self.plant.problem, self.settings, data[-1].model
-        stretches: list[Episode | Stretch] = [*data]
-        # Departure: the paper assumes (5), but its model does not know that. One that is slightly
-        # wrong there cannot hold the goal. So (5) is a sample, until the plant has been there.
-        visited = any(e.plan and e.near_the_goal for e in data)
-        if settings.anchor and problem.goal is not None and not visited:
-            stays = np.array([problem.goal, problem.goal])
-            stretches.append(Stretch(stays, problem.u_rest[None], kept=np.array([True])))
-        rows = dynamics.samples(stretches, self.rng)
+        rows = dynamics.samples(self.anchored(data), self.rng)
         model = settings.untrained(rows, data, problem.dt, problem.angles, self.rng)
         if last and np.array_equal(last.sizes, model.sizes):
             model = replace(model, weights=last.weights)  # a single network trains on
@@ -363,7 +378,11 @@ class Learner:
         return replace(self.plant.run(control, stop=stop), plan=plan)
 
     def final_plan(self, new: Plan, data: list[Episode]) -> Plan | None:
-        """The plan to end on, if learning has "converged", which the paper leaves open."""
+        """The plan to end on, if learning has "converged", which the paper leaves open.
+
+        It has once the `new` plan promises little beyond the best episode, or once the last
+        episodes have not kept such promises.
+        """
         last_chance = spent(data) > self.settings.max_episodes - 2
         holds = [i for i, e in enumerate(data) if e.held is not None]
         recent = data[holds[-1] + 1 :] if holds else data  # a hold that failed starts it anew
@@ -371,14 +390,14 @@ class Learner:
         if best is None or not best.near_the_goal:
             return new if last_chance else None
         margin = WORTHWHILE * abs(best.cost)
-        if not best.success:  # if the cost is content to end short, (36) may still do the rest
-            content = abs(new.cost - best.cost) < margin and not best.task.at_goal(new.x)
-            return new if content or last_chance else None
+        if not best.success:  # if the cheapest plan ends short, (36) may still do the rest
+            ends_short = abs(new.cost - best.cost) < margin and not best.task.at_goal(new.x)
+            return new if ends_short or last_chance else None
         as_good = [e.success and e.cost <= best.cost + margin for e in recent]
-        no_gain = recent[as_good.index(True) :]
-        idle = sum(1 if e.success else 1 / 4 for e in no_gain)  # a failure still teaches
+        since = recent[as_good.index(True) :]
+        without_gain = sum(1 if e.success else 1 / 4 for e in since)  # a failure still teaches
         patience = 10 if self.settings.euler else 3  # under Euler's rule the costs scatter
-        promising = new.cost <= best.cost - margin and idle < patience
+        promising = new.cost <= best.cost - margin and without_gain < patience
         return None if promising and not last_chance else best.plan
 
 
@@ -495,13 +514,15 @@ def cartpole(
 
     paper: turn our departures off.  noise: the deviation of Gaussian noise on the measured states.
     """
+    if not (0 < dt <= 5 and noise >= 0):
+        raise ValueError(f"dt must be in (0, 5] and noise at least 0, but they are {dt}, {noise}")
     rng, sensors = default_rng(seed).spawn(2)
     plant = Plant(*swing_up(dt), sense=lambda x: x + sensors.normal(0, noise, len(x)))
     return Learner(plant, Settings(**(PAPER if paper else {}) | settings), rng).run(on_episode)
 
 
 def true_plan(dt: float = 0.02) -> Plan:
-    """The swing-up that iLQR finds on the true dynamics: what Figs. 2 and 3 compare with."""
+    """The swing-up that iLQR finds on the true dynamics, for Figs. 2 and 3 to compare with."""
     f, problem = swing_up(dt)
     guess = from_scratch(f, problem, np.zeros((problem.steps, 1)), horizons=[0.4])
     return algorithm_2(f, problem, guess.x, guess.u, iterations=500, tolerance=1e-7)
@@ -527,10 +548,11 @@ HOMES = {
     "extensions.rig.identify": "fit",
 }
 PUBLIC = {name: home for home, names in HOMES.items() for name in names.split()}
+PUBLIC = {name: home for name, home in PUBLIC.items() if HAS_FOLDERS or home == "plots"}
 __all__ = ["cartpole", *PUBLIC]
 
 import_module("ocrl.deep_oc")
-if Path(__file__).with_name("extensions").is_dir():  # then these two name functions, not modules
+if HAS_FOLDERS:  # then these two name functions, not modules
     del globals()["ilqr"], globals()["deep_oc"]
 
 

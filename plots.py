@@ -7,8 +7,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from ocrl import Episode, Run
 from ocrl.deep_oc import Policy
@@ -62,6 +63,15 @@ def as_text(names: Sequence[str]) -> list[str]:
     return [name.replace("$", r"\$") for name in names or ()]
 
 
+def logarithmic(ax: Axes, values: Array) -> None:
+    """Give the y axis a logarithmic scale, with plain numbers at its ticks."""
+    ax.set_yscale("log")
+    narrow = values.max() < 100 * values.min()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_locator(NullLocator())
+
+
 def some(items: Sequence[Any]) -> list[Any]:
     """A few of them, evenly spread from the first to the last."""
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(len(items), SHOWN))]
@@ -77,20 +87,12 @@ def learning_curve(
     cost = np.array([e.cost for e in episodes]) / (optimum or 1.0)
     ax.plot(time, cost, color="0.8", lw=2, zorder=1)
     aimed = episodes[0].task.goal is not None
+    planned = np.array([e.plan is not None for e in episodes])
+    success = np.array([e.success for e in episodes])
     for label, colour, marker, chosen in [
-        ("exploration", BLUE, "s", [e.plan is None for e in episodes]),
-        (
-            "missed the goal" if aimed else "failed",
-            ORANGE,
-            "X",
-            [bool(e.plan) and not e.success for e in episodes],
-        ),
-        (
-            "reached the goal" if aimed else "ran to its end",
-            GREEN,
-            "o",
-            [bool(e.plan and e.success) for e in episodes],
-        ),
+        ("exploration", BLUE, "s", ~planned),
+        ("missed the goal" if aimed else "failed", ORANGE, "X", planned & ~success),
+        ("reached the goal" if aimed else "ran to its end", GREEN, "o", planned & success),
     ]:
         if any(chosen):
             ax.scatter(time[chosen], cost[chosen], 110, colour, marker=marker, label=label)
@@ -101,10 +103,7 @@ def learning_curve(
         place = ax.get_xaxis_transform()
         ax.text(seconds, 0.98, label, transform=place, rotation=90, ha="right", va="top")
     if cost.min() > 0 and cost.max() > 10 * cost.min():
-        ax.set_yscale("log")
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter("")
+        logarithmic(ax, cost)
     ax.set(xlim=(0, None), xlabel="interaction with the plant (s)", title="Each episode's cost")
     ax.set_ylabel("cost / true-model cost" if optimum else "cost")
     figure.legend(loc="outside lower center", ncols=4, frameon=False, columnspacing=1)
@@ -125,7 +124,8 @@ def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str
         for count, error, colour in zip(counts, errors, colours, strict=True):
             along.plot(time, error[:, i], color=colour, lw=2, label=f"after episode {count}")
         rms = np.sqrt(np.mean(np.square(errors)[..., i], axis=1))
-        overall.semilogy(counts, rms, color="0.8", zorder=0)
+        overall.plot(counts, rms, color="0.8", zorder=0)
+        logarithmic(overall, rms)
         overall.scatter(counts, rms, 90, colours)
         overall.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         along.set_ylabel(f"error of {labels[i]}")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 from ocrl.commands import ablation, demos, everywhere, lab, policy_demos, results
@@ -35,10 +35,9 @@ say = partial(print, flush=True)
 def _machine(args: argparse.Namespace, folder: Path) -> Result:
     options = ("paper", "planner", "shortcut", "activation", "prior", "noise", "dt", "known_model")
     given = {name: value for name in options if (value := getattr(args, name, None)) is not None}
-    demo = demos.demonstrate(args.command, args.seed, say=say, **given)
+    demo = demos.demonstrate(args.command, args.seed, say=say, folder=folder, **given)
     if demo.run.interrupted and not any(len(e.u) for e in demo.run.episodes):
         raise KeyboardInterrupt  # with nothing to save, the last run stays
-    demos.write(demo.name, demo.run.episodes, demo.run.model, demo.run.controller, folder)
     drawable = demo.run.controller and not demo.run.interrupted
     figures = partial(demos.figures, demo) if drawable else None
     return Result(demo.summary, demo.sentence, figures, finished=not demo.run.interrupted)
@@ -161,8 +160,14 @@ def main(argv: Sequence[str] | None = None) -> int:
                 " move that away, or choose another --out"
             )
         args.out.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".ocrl-", dir=args.out) as draft:
-            return _run(args, Path(draft))
+        draft = Path(mkdtemp(prefix="draft-", dir=args.out))
+        try:
+            return _run(args, draft)
+        finally:
+            if any(draft.iterdir()):
+                print(f"The results could not be moved, and are in {draft}.", file=sys.stderr)
+            else:
+                draft.rmdir()
     except (ValueError, FloatingPointError, OSError) as error:
         print(f"ocrl {args.command}: error: {error}", file=sys.stderr)
         return 2

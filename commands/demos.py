@@ -53,9 +53,13 @@ def demonstrate(
     paper: bool = False,
     known_model: bool = False,
     say: Say = lambda line: None,
+    folder: Path | None = None,
     **settings: Any,
 ) -> Demo:
-    """Learn the task `name`, or plan it on the true model. `settings` go to `mbrl`."""
+    """Learn the task `name`, or plan it on the true model. `settings` go to `mbrl`.
+
+    What was learned is written to the `folder` before it is scored, so that Ctrl-C cannot lose it.
+    """
     hardest = name == "triple"  # by default it has rough physics to start from, and noise
     prior = not known_model and (hardest and not paper if prior is None else prior)
     noise = (1e-3 if prior and hardest else 0.0) if noise is None else noise
@@ -85,8 +89,10 @@ def demonstrate(
         if name == "sidestep":
             settings["explore"] = machines.smooth_moves(task, rng)
         run = ocrl.mbrl(step, task, seed, paper=paper, noise=noise, on_episode=report, **settings)
+    if folder:
+        write(name, run.episodes, run.model, run.controller, folder)
     plant = checked_plant(step, task)
-    trial = _trial(plant, run.controller, lambda x: x + noise * rng.normal(size=len(x)))
+    trial = run.controller and _trial(plant, run.controller, lambda x: rng.normal(x, noise))
     summary = {"task": name, "seed": seed, "dt": task.dt, "noise": noise}
     summary |= _score(task, run, trial, optimum.cost)
     if paper and not (known_model or run.interrupted):
@@ -99,7 +105,7 @@ def _against_eulers_rule(f: Sampled, plant: Plant, run: Run, say: Say) -> dict[s
     euler = checked_dynamics(lambda x, u: x + f.dt * as_vector(f.ode(x, u)), plant.problem)
     planner = Learner(plant, Settings(**PAPER), np.random.default_rng(0))
     with np.errstate(all="ignore"):
-        episode = plant.follow(planner.plan(euler, None, []))
+        episode = _trial(plant, planner.plan(euler, None, []), lambda x: x)
     say(f"On the true equations with Euler's rule, the same planner costs {episode.cost:.3f}")
     cost = episode.cost if episode.success else None
     return {
@@ -127,11 +133,12 @@ def _line(number: int, e: Episode, optimum: float) -> str:
     return f"{number:7d} {e.seconds:8.2f} {costs} {kept:>13}  {e.outcome}"
 
 
-def _trial(plant: Plant, plan: Plan | None, sense: Function) -> Episode | None:
-    if plan is None:
-        return None
+def _trial(plant: Plant, plan: Plan, sense: Function) -> Episode:
     steps = plant.problem.steps + round(HOLD / plan.dt)
-    return replace(plant.run(lambda k, x: plan(k, sense(x)), steps), plan=plan)
+    episode = plant.run(lambda k, x: plan(k, sense(x)), steps)
+    if episode.fault:
+        raise episode.fault
+    return replace(episode, plan=plan)
 
 
 def _first(run: Run, cost: float) -> float | None:

@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -74,9 +75,11 @@ def publish(result: Result, draft: Path, out: Path) -> Path:
     summary["files"] = sorted(files)
     summary["sha256"] = {name: _checksum(files[name]) for name in sorted(files)}
     (draft / SUMMARY).write_text(json.dumps(summary, indent=1) + "\n")
-    (draft / "old").mkdir()
-    leaving = [(out / name, draft / "old" / name) for name in old - kept]
+    aside = draft / "old"
+    aside.mkdir()
+    leaving = [(out / name, aside / name) for name in old - kept]
     _move_all(leaving + [(draft / name, out / name) for name in [*new, SUMMARY]])
+    shutil.rmtree(aside)
     return out
 
 
@@ -105,11 +108,16 @@ def _last_run(out: Path) -> set[str]:
     try:
         summary = dict(json.loads((out / SUMMARY).read_bytes()))
         listed = set(summary["files"])
-        checksums = dict(summary.get("sha256", {}))  # the summaries of 0.2.0 have none
+        checksums = dict(summary.get("sha256", {}))
     except (OSError, ValueError, TypeError, KeyError):  # there is none, or it is not ours
         return set()
     written = {name for command in WRITES for name in outputs(command, FORMATS)}
     if "success" not in summary or not listed <= written:
         return set()
-    present = {name: _checksum(out / name) for name in listed if (out / name).is_file()}
-    return {SUMMARY} | {name for name, now in present.items() if checksums.get(name, now) == now}
+
+    def unchanged(path: Path) -> bool:
+        if path.name in checksums:
+            return checksums[path.name] == _checksum(path)
+        return path.stat().st_mtime <= (out / SUMMARY).stat().st_mtime  # 0.2.0 kept no checksums
+
+    return {SUMMARY} | {name for name in listed if (out / name).is_file() and unchanged(out / name)}

@@ -55,6 +55,12 @@ def test_the_goal_is_a_sample_only_until_the_plant_has_been_there(true):
     assert len(steps.fit([*data, steps.plant.follow(true[1])]).seen) == 350
 
 
+@pytest.mark.parametrize("more", [{}, {"horizon": 3}, {"members": 2}])
+def test_the_other_fits_without_an_estimate_of_physics_get_the_goal_too(more):
+    steps = learner(*pendulum(), shortcut=False, units=2, **more)
+    assert not steps.fit(explored(steps)).seen[-1].any()
+
+
 def test_the_mean_of_networks_is_one_network_with_two_hidden_layers():
     rng, sizes = np.random.default_rng(0), np.array([3, 4, 4, 1])
     groups = [

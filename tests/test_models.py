@@ -1,5 +1,6 @@
 """The simulated plants, the learned model, and Algorithm 3."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -228,6 +229,16 @@ def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
     assert np.array_equal(ocrl.load_model(tmp_path / "model.npz", prior)(x, u), run.model(x, u))
     with pytest.raises(ValueError, match="prior"):
         ocrl.load_model(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("recipe", [{}, {"shortcut": False}, {"members": 2}])
+def test_every_model_takes_one_state_or_rows_and_can_go_to_another_process(recipe):
+    data = swinging(40)
+    model, x, u = fit(data, [0], units=3, **recipe), data.x[:3], data.u[:3]
+    assert np.allclose(model(x.tolist(), u.tolist(), 0), list(map(model, x, u)))
+    assert pickle.dumps(model)
+    with pytest.raises(ValueError, match=r"\(3, 1\)\), not"):
+        model(x, u[0])
 
 
 def test_a_model_for_another_step_is_refused():

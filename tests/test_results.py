@@ -1,6 +1,8 @@
 """A results folder holds one whole run, old or new, and files that are not ours stay."""
 
 import json
+import os
+import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,12 @@ QUICK = "pendulum", "--known-model"
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def as_0_2_0_wrote_it(out):
+    summary = json.loads((out / "summary.json").read_text())
+    del summary["sha256"]
+    (out / "summary.json").write_text(json.dumps(summary))
 
 
 def interrupt(*args, **keywords):
@@ -34,9 +42,8 @@ def out(tmp_path):
 def test_a_second_run_removes_only_our_stale_files(out, checksums):
     summary = json.loads((out / "summary.json").read_text())
     assert summary["files"] == ["controller.npz", "episodes.csv", "model.npz"]
-    if not checksums:  # as 0.2.0 wrote it
-        del summary["sha256"]
-        (out / "summary.json").write_text(json.dumps(summary))
+    if not checksums:
+        as_0_2_0_wrote_it(out)
     assert command(*QUICK, "--no-plots", out=out)[0] == 0
     assert set(contents(out)) == {"controller.npz", "summary.json", "notes.txt", "plan.png"}
 
@@ -50,8 +57,12 @@ def test_a_file_that_we_did_not_write_is_refused_before_the_run(tmp_path, name, 
     assert name in printed.err and not printed.out and contents(tmp_path) == {name: mine.encode()}
 
 
-def test_a_file_of_ours_that_was_replaced_is_no_longer_ours(out, capsys):
+@pytest.mark.parametrize("checksums", [True, False])
+def test_a_file_of_ours_that_was_replaced_is_no_longer_ours(out, checksums, capsys):
+    if not checksums:
+        as_0_2_0_wrote_it(out)
     (out / "episodes.csv").write_text("mine")
+    os.utime(out / "episodes.csv", (time.time() + 9,) * 2)
     model = (out / "model.npz").rename(out / "mine.npz")
     stay_hanging = model, "--start", 0, 3.1416, "--goal", 0.1, 3.1416, "--duration", 3, "--u-max", 5
     assert command(*QUICK, out=out)[0] == 2 and "episodes.csv" in capsys.readouterr().err
@@ -107,6 +118,14 @@ def test_a_failed_swap_leaves_the_last_run(out, monkeypatch, failing):
 
     monkeypatch.setattr(Path, "replace", flaky)
     assert command(*QUICK, "--no-plots", out=out)[0] == 2 and contents(out) == before
+    assert ocrl.load_controller(*out.glob("draft-*/controller.npz")).converged
+
+
+def test_ctrl_c_in_the_scoring_trial_is_no_verdict_and_loses_nothing(out, monkeypatch):
+    before = contents(out)
+    monkeypatch.setattr(ocrl.Plan, "__call__", interrupt)
+    assert command(*QUICK, out=out)[0] == 130 and contents(out) == before
+    assert (out / "unfinished-1" / "controller.npz").exists()
 
 
 def test_ctrl_c_during_the_figures_keeps_the_results(tmp_path, monkeypatch):

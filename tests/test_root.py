@@ -21,6 +21,7 @@ import json
 import autograd.numpy as np
 import deep_oc, ocrl, plots
 
+from ocrl import *
 run, optimum = ocrl.cartpole(0), ocrl.true_plan()
 plots.learning_curve(run.episodes, optimum.cost).savefig("2.png")
 plots.model_error(run.episodes, optimum, ["cart", "pole"]).savefig("3.png")
@@ -137,6 +138,12 @@ assert ocrl.ilqr(lambda x, u: x + u, task).converged and callable(ocrl.deep_oc)
 print(json.dumps([folders, classes() == before]))
 """
     assert python(script, cwd=ROOT)[1] == [[], True]
+
+
+@pytest.mark.parametrize("bad", [{"activation": "gelu"}, {"units": 0}, {"dt": 0}, {"noise": -1}])
+def test_cartpole_names_a_bad_argument(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        ocrl.cartpole(**bad)
 
 
 def test_every_public_name_resolves():

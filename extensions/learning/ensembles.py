@@ -17,7 +17,7 @@ class Ensemble:
 
     members: list[Any]
 
-    def __call__(self, x: Any, u: Any) -> Array:
+    def __call__(self, x: Any, u: Any, k: int = 0) -> Array:
         return np.mean(np.array([member(x, u) for member in self.members]), axis=0)
 
     def __getattr__(self, name: str) -> Any:

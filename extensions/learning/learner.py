@@ -95,9 +95,9 @@ class ExtendedLearner(Learner):
             return super().fit(data)
         if last.model and last.success and not last.kept.any():  # nothing is new
             return last.model
-        return fit_model(
-            data, problem.dt, problem.angles, options, self.rng, self.prior, self.guess
-        )
+        stretches = data if options.shortcut or self.prior else self.anchored(data, options.horizon)
+        dt, angles = problem.dt, problem.angles
+        return fit_model(stretches, dt, angles, options, self.rng, self.prior, self.guess)
 
     def plan(self, model: Function, last: Plan | None, data: list[Episode]) -> Plan:
         options, true = self.settings, self.plant.problem

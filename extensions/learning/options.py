@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from ocrl import PAPER, Settings
-from ocrl.extensions.functions.arguments import not_negative, one_of, positive, whole
+from ocrl.extensions.functions.arguments import not_negative, one_of, whole
 
 MAX_UNITS = 64  # a training step grows with the cube of the weights
 ROOT: dict[str, Any] = {  # with these, the root files do all the learning
@@ -39,7 +39,6 @@ class Options(Settings):
     hold: bool = True  # likewise, the hand-over to (36)
 
     def __post_init__(self) -> None:
-        one_of("activation", self.activation, ("relu", "tanh"))
         one_of("planner", self.planner, ("collocation", "ilqr"))
         for name in ("units", "networks", "members", "horizon", "iterations", "max_episodes"):
             object.__setattr__(self, name, whole(name, getattr(self, name), 1))
@@ -49,15 +48,14 @@ class Options(Settings):
             raise ValueError("network=False leaves no model: set shortcut or linear")
         if self.networks > 1 and not self.fits_the_network_alone:
             raise ValueError("several networks need shortcut=False, and the plain loss (13)")
-        positive("decay", self.decay)
-        positive("accuracy", self.accuracy)
+        super().__post_init__()
         not_negative("epsilon", self.epsilon, 1)
         if not_negative("distrust", self.distrust, 1) and self.members < 2:
             raise ValueError("distrust needs an ensemble: set members to 2 or more")
 
     @classmethod
     def read(cls, keywords: dict[str, Any], paper: bool = False, prior: bool = False) -> Self:
-        """Where the network stands alone and is small, the defaults are the root's."""
+        """Without an estimate, the default is the root's: the mean of several small networks."""
         if unknown := set(keywords) - set(known := [f.name for f in fields(cls)]):
             raise ValueError(f"mbrl has no setting {sorted(unknown)}; it has {known}")
         if paper:
@@ -65,10 +63,11 @@ class Options(Settings):
         options = cls(**keywords)
         if prior and options.networks > 1:
             raise ValueError("several networks do not go with a prior")
-        if options.fits_the_network_alone and options.units <= cls.units and not prior:
-            root: dict[str, Any] = {"networks": Settings.networks, "units": Settings.units}
-            return cls(**root | keywords) if keywords.get("networks") != 1 else options
-        return options
+        single = prior or options.units > cls.units or keywords.get("networks") == 1
+        if single or not options.fits_the_network_alone:
+            return options
+        several: dict[str, Any] = {"networks": Settings.networks, "units": Settings.units}
+        return cls(**several | keywords)
 
     @property
     def fits_the_network_alone(self) -> bool:

@@ -5,7 +5,7 @@ is the user's rough physics, or else the rigid-body terms of `rigid_bodies.py`.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import autograd.numpy as np
@@ -50,16 +50,9 @@ class Corrected(FrictionAware):
     def estimate(self, weights: Array, x: Array, u: Array) -> Array:
         return as_vector(self.prior(x, u, self.params(weights)))
 
-    def __call__(self, x: Any, u: Any, k: int = 0) -> Array:
-        """A prior is written for one state, so rows take a recording."""
-        rows = isinstance(x, np.ndarray) and x.shape[1:] == (self.n,)
-        return self._on_rows(x, np.array(u)) if rows else super().__call__(x, u)
-
-    @cached_property
-    def _on_rows(self) -> Function:
-        return batched(self, *np.split(self.seen[0], [self.n]))
-
     def step(self, weights: Array, x: Array, u: Array) -> Array:
+        if x.ndim > 1:  # a prior is written for one state, so rows take a recording
+            return batched(partial(self.step, weights), *np.split(self.seen[0], [self.n]))(x, u)
         correction = self.remainder * self.f_hat(weights[len(self.guess) :], x, u)
         return self.estimate(weights, x, u) + self.difference(np.zeros(len(x)), correction)
 
