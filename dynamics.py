@@ -55,10 +55,10 @@ def cart_pole(m: float, J: float, a: float, d: float) -> Function:
     """
 
     def ode(x: Array, u: Array) -> Array:
-        _, angle, speed, rate = x.T  # (37)
-        (push,) = u.T
-        torque = a * m * (G * np.sin(angle) + push * np.cos(angle)) - d * rate
-        return np.array([speed, rate, push, torque / (J + a**2 * m)]).T  # (38)
+        _, angle, _, rate = x.T  # (37)
+        torque = a * m * (G * np.sin(angle) + u.T[0] * np.cos(angle)) - d * rate
+        swing = torque / (J + a**2 * m)
+        return np.concatenate([x.T[2:], u.T, swing[None]]).T  # (38)
 
     return ode
 
@@ -212,6 +212,11 @@ def pack(layers: Layers) -> tuple[Array, Array]:
 # ---- The model
 
 
+def as_array(a: ArrayLike) -> Array:
+    """An array passes as it is: autograd's `array` would take a tenth of a model's time."""
+    return a if isinstance(a, np.ndarray) and a.ndim else np.array(a, ndmin=1)
+
+
 def pseudo_state(x: Array, u: Array, angles: Array) -> Array:
     """Section 3.3: the other states and the controls, then the angles' sines and cosines."""
     others = [i for i in range(x.shape[-1]) if i not in angles.tolist()]
@@ -257,7 +262,7 @@ class Model:
         return len(self.blend) + len(self.outputs.mean)
 
     def __call__(self, x: ArrayLike, u: ArrayLike, k: int = 0) -> Array:
-        state, control = np.array(x, ndmin=1), np.array(u, ndmin=1)
+        state, control = as_array(x), as_array(u)
         rows = state.shape[:-1]
         wanted = (*rows, self.n), (*rows, len(self.names) - self.n)
         if (given := (state.shape, control.shape)) != wanted:

@@ -510,7 +510,7 @@ def from_scratch(
     u = u.copy()
     for share in horizons:
         short = shortened(problem, share)
-        plan = ilqr(f, short, None, u[: short.steps], 25, 3e-3, at_once)
+        plan = ilqr(f, short, None, u[: short.steps], 25, 1e-2, at_once)
         u[: short.steps] = plan.u
         if arrives := problem.at_goal(plan.x, ROUGHLY):
             break

@@ -224,7 +224,7 @@ class Settings:
     mechanical: bool | None = None  # (17); by default, if the data show positions and velocities
     trig: bool = True  # angles enter as sine and cosine
     iterations: int = 25  # of iLQR, at most
-    accuracy: float = 1e-3  # epsilon_J of Algorithm 2, as a share of the cost
+    accuracy: float = 5e-4  # epsilon_J of Algorithm 2, as a share of the cost
     afresh: bool = True  # iLQR starts from scratch too, not only from the last plan
     short_first: bool = True  # and then over a short horizon first
     max_episodes: int = 40

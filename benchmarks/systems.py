@@ -97,7 +97,7 @@ def planned(planner, f, task):
     return f"{plan.cost:.2f}{'' if plan.converged else ' (failed)'}, {cpu:.2f} s"
 
 
-def learned(f, task, seeds=range(100, 105), **settings):
+def learned(f, task, seeds=range(100, 110), **settings):
     start = time.process_time()
     runs = [ocrl.mbrl(f, task, seed, **settings) for seed in seeds]
     cpu = (time.process_time() - start) / len(seeds)
