@@ -373,7 +373,7 @@ def fit(
     changes = model.outputs.standardize((x_next - x)[:, len(model.blend) :])
     if networks == 1:
         layers = unpack(model.weights, model.sizes)
-        layers = train(layers, inputs, changes, model.activation, decay, steps=80)
+        layers = train(layers, inputs, changes, model.activation, decay, steps=30)
     else:
         rng = default_rng(rng)
         columns = np.hsplit(changes, changes.shape[1])

@@ -29,7 +29,8 @@ NEAR = 0.05  # the default tolerance, as a share of the furthest that a state wa
 ROUGHLY = 3  # times the tolerance: near enough to the goal for a first guess
 STEP_SIZES = 0.5 ** np.arange(11)  # of the line search
 SUFFICIENT = 0.1  # a step must bring this share of the reduction that was expected of it
-LEAST_MU, MOST_MU = 1e-2, 1e4  # the regularisation after a failed line search
+LEAST_MU = 1e-2  # the regularisation after a failed line search
+STALLED = 10  # iterations that together gain nothing, although each expects to
 MARGINAL = 1e-7  # a mode that changes by less than this a step neither grows nor fades
 
 
@@ -214,7 +215,7 @@ def ilqr(
             mu = adapt(mu, improved=True)
         else:
             mu, longest = max(adapt(mu, improved=False), LEAST_MU), 1.0
-        if mu > MOST_MU:
+        if len(history) > STALLED and history[-1 - STALLED] - J <= epsilon_J:
             return hand_over(f, problem, x, u, history, "no step lowers the cost (a kink?)")
     return hand_over(f, problem, x, u, history, "stopped at the limit of iterations")
 
@@ -501,7 +502,12 @@ def extended(plan: Plan, steps: int) -> Plan:
 
 
 def from_scratch(
-    f: Function, problem: Problem, u: Array, horizons: Iterable[float], at_once: int = 8
+    f: Function,
+    problem: Problem,
+    u: Array,
+    horizons: Iterable[float],
+    tolerance: float = 1e-2,
+    at_once: int = 8,
 ) -> Plan:
     """A rough plan from the controls u, over the first of these `horizons` that gets to the goal.
 
@@ -510,7 +516,7 @@ def from_scratch(
     u = u.copy()
     for share in horizons:
         short = shortened(problem, share)
-        plan = ilqr(f, short, None, u[: short.steps], 25, 1e-2, at_once)
+        plan = ilqr(f, short, None, u[: short.steps], 25, tolerance, at_once)
         u[: short.steps] = plan.u
         if arrives := problem.at_goal(plan.x, ROUGHLY):
             break

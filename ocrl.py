@@ -317,11 +317,10 @@ class Learner:
         return [*data, Stretch(x, u, kept=np.ones(steps, dtype=bool))]
 
     def fit(self, data: list[Episode]) -> Model:
-        problem, settings, last = self.plant.problem, self.settings, data[-1].model
+        """From new weights each time. A network that trained on would keep its old errors."""
+        problem, settings = self.plant.problem, self.settings
         rows = dynamics.samples(self.anchored(data), self.rng)
         model = settings.untrained(rows, data, problem.dt, problem.angles, self.rng)
-        if last and np.array_equal(last.sizes, model.sizes):
-            model = replace(model, weights=last.weights)  # a single network trains on
         networks, linear = settings.networks, settings.linear
         return dynamics.fit(model, rows, settings.decay, networks, linear, self.rng)
 
@@ -343,8 +342,9 @@ class Learner:
     def afresh(self, model: Function, problem: Problem, data: list[Episode]) -> Plan:
         """After a success it gets three tries, or learning might end in a poor minimum."""
         horizons = [0.4, 0.7, 1.0] if self.settings.short_first else [1.0]
+        roughly = 20 * self.settings.accuracy
         for _ in range(3 if any(e.success for e in data) else 1):
-            plan = from_scratch(model, problem, shaken(problem, self.rng), horizons)
+            plan = from_scratch(model, problem, shaken(problem, self.rng), horizons, roughly)
             if plan.converged:
                 break
         return plan
