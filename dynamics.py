@@ -364,9 +364,9 @@ def fit(
 ) -> Model:
     """Step 1 of Algorithm 3: minimise (13) over the rows x, u, x'.
 
-    The paper trains one network, from the model's weights. Departure: with more `networks`, each
-    output is the mean of so many new ones. On the data they agree, and away from them each errs
-    in its own way, so the mean errs less. Side by side, they are again one network (10).
+    The paper has one network, which starts from the model's weights. Departure: with more
+    `networks`, each output is the mean of so many new ones. On the data they agree, and away from
+    them each errs in its own way, so the mean errs less. Side by side, they are one network (10).
     """
     x, u, x_next = data
     inputs = model.features(x, u)

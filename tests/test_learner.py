@@ -81,12 +81,12 @@ def test_an_input_that_does_not_matter_gets_almost_no_slope():
     assert np.std((model(elsewhere, u) - elsewhere) - (model(x, u) - x)) < 0.025
 
 
-def test_a_single_network_trains_on_from_its_last_weights(monkeypatch):
-    steps = root_learner(networks=1, units=3)
-    data = explored(steps)
-    data.append(replace(data[0], model=steps.fit(data)))
-    monkeypatch.setattr(dynamics, "fit", lambda model, *settings: model)
-    assert np.array_equal(steps.fit(data).weights, data[-1].model.weights)
+def test_each_fit_errs_in_its_own_way_away_from_the_data():
+    steps = root_learner(networks=1, units=8)
+    (episode,) = explored(steps)
+    first = steps.fit([episode])
+    second = steps.fit([replace(episode, model=first)])
+    assert abs(np.corrcoef(first.weights, second.weights)[0, 1]) < 0.5
 
 
 def test_a_fit_past_its_budget_of_work_is_still_good(monkeypatch):

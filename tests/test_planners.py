@@ -126,6 +126,12 @@ def test_impossible_state_bounds_are_never_converged():
     assert not plan.converged and "x_bounds" in plan.reason
 
 
+def test_ilqr_stops_when_it_is_stuck_on_a_kink():
+    task = ocrl.Task(x0=1, dt=1, steps=3, cost=lambda x, u: x @ x + 0.1 * u @ u)
+    plan = ocrl.ilqr(lambda x, u: x + anp.abs(u - 0.3), task, np.ones(3))
+    assert "kink" in plan.reason and plan.iterations < 100
+
+
 def test_collocation_on_a_model_with_kinks():
     knots = np.linspace(-2, 6, 33)
     slopes = np.diff(np.diff(np.sin(knots)) / np.diff(knots), prepend=0)
