@@ -55,10 +55,11 @@ def cart_pole(m: float, J: float, a: float, d: float) -> Function:
     """
 
     def ode(x: Array, u: Array) -> Array:
-        _, angle, _, rate = x.T  # (37)
-        torque = a * m * (G * np.sin(angle) + u.T[0] * np.cos(angle)) - d * rate
-        swing = torque / (J + a**2 * m)
-        return np.concatenate([x.T[2:], u.T, swing[None]]).T  # (38)
+        _, angle, _, rate = x.T  # (37): the cart's place, the angle, and their velocities
+        (push,) = u.T
+        torque = a * m * (G * np.sin(angle) + push * np.cos(angle)) - d * rate
+        angular_acceleration = torque / (J + a**2 * m)
+        return np.concatenate([x.T[2:], u.T, angular_acceleration[None]]).T  # (38)
 
     return ode
 
@@ -213,7 +214,7 @@ def pack(layers: Layers) -> tuple[Array, Array]:
 
 
 def as_array(a: ArrayLike) -> Array:
-    """An array passes as it is: autograd's `array` would take a tenth of a model's time."""
+    """Convert a list or a number. Autograd's `array` is slow, so an array passes as it is."""
     return a if isinstance(a, np.ndarray) and a.ndim else np.array(a, ndmin=1)
 
 
@@ -364,7 +365,7 @@ def fit(
 ) -> Model:
     """Step 1 of Algorithm 3: minimise (13) over the rows x, u, x'.
 
-    The paper has one network, which starts from the model's weights. Departure: with more
+    The paper has one network; it is trained from `model.weights`. Departure: with more
     `networks`, each output is the mean of so many new ones. On the data they agree, and away from
     them each errs in its own way, so the mean errs less. Side by side, they are one network (10).
     """

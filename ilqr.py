@@ -30,7 +30,7 @@ ROUGHLY = 3  # times the tolerance: near enough to the goal for a first guess
 STEP_SIZES = 0.5 ** np.arange(11)  # of the line search
 SUFFICIENT = 0.1  # a step must bring this share of the reduction that was expected of it
 LEAST_MU = 1e-2  # the regularisation after a failed line search
-STALLED = 10  # iterations that together gain nothing, although each expects to
+STALLED = 10  # iLQR gives up once so many iterations together gain less than its tolerance
 MARGINAL = 1e-7  # a mode that changes by less than this a step neither grows nor fades
 
 
@@ -216,7 +216,7 @@ def ilqr(
         else:
             mu, longest = max(adapt(mu, improved=False), LEAST_MU), 1.0
         if len(history) > STALLED and history[-1 - STALLED] - J <= epsilon_J:
-            return hand_over(f, problem, x, u, history, "no step lowers the cost (a kink?)")
+            return hand_over(f, problem, x, u, history, "the cost has stopped falling (a kink?)")
     return hand_over(f, problem, x, u, history, "stopped at the limit of iterations")
 
 

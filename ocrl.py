@@ -230,12 +230,12 @@ class Settings:
     max_episodes: int = 40
     # Our departures. Each stands where it acts, with its reason, and `PAPER` turns them all off.
     networks: int = 5  # each output is the mean of so many: `dynamics.fit`
-    linear: bool = True  # which start as a line: `dynamics.start_as_a_line`
+    linear: bool = True  # several ReLU networks start as a line: `dynamics.start_as_a_line`
     euler: bool = False  # move the positions as (17) is printed: `dynamics.find_blend`
     white_noise: bool = False  # explore as section 6.1 does: `Learner.explore`
     anchor: bool = True  # give the fit (5) as a sample: `Learner.anchored`
     end_early: bool = True  # end an episode that has left its plan: `Learner.apply`
-    probe: bool = True  # after a few random pushes
+    probe: bool = True  # push at random before such an early end
 
     def __post_init__(self) -> None:
         if self.activation not in dynamics.ACTIVATIONS:
@@ -317,7 +317,7 @@ class Learner:
         return [*data, Stretch(x, u, kept=np.ones(steps, dtype=bool))]
 
     def fit(self, data: list[Episode]) -> Model:
-        """From new weights each time. A network that trained on would keep its old errors."""
+        """From new weights each time, so that the plans cannot keep using the same error."""
         problem, settings = self.plant.problem, self.settings
         rows = dynamics.samples(self.anchored(data), self.rng)
         model = settings.untrained(rows, data, problem.dt, problem.angles, self.rng)
@@ -340,11 +340,11 @@ class Learner:
         return replace(plan, cost=total_cost(self.plant.problem, plan.x, plan.u))
 
     def afresh(self, model: Function, problem: Problem, data: list[Episode]) -> Plan:
-        """After a success it gets three tries, or learning might end in a poor minimum."""
+        """A new guess. After a success it gets three tries, or a poor minimum might stay."""
         horizons = [0.4, 0.7, 1.0] if self.settings.short_first else [1.0]
-        roughly = 20 * self.settings.accuracy
+        tolerance = 20 * self.settings.accuracy  # a first guess may be rough
         for _ in range(3 if any(e.success for e in data) else 1):
-            plan = from_scratch(model, problem, shaken(problem, self.rng), horizons, roughly)
+            plan = from_scratch(model, problem, shaken(problem, self.rng), horizons, tolerance)
             if plan.converged:
                 break
         return plan
@@ -547,8 +547,8 @@ HOMES = {
     "extensions.rig.logs": "read_recording",
     "extensions.rig.identify": "fit",
 }
-PUBLIC = {name: home for home, names in HOMES.items() for name in names.split()}
-PUBLIC = {name: home for name, home in PUBLIC.items() if HAS_FOLDERS or home == "plots"}
+PRESENT = HOMES if HAS_FOLDERS else ["plots"]
+PUBLIC = {name: home for home in PRESENT for name in HOMES[home].split()}
 __all__ = ["cartpole", *PUBLIC]
 
 import_module("ocrl.deep_oc")

@@ -80,7 +80,7 @@ def demonstrate(
 
     if known_model:
         run = Run(optimum, None, [], optimum.converged, optimum.reason)
-    elif name == "cartpole" and options.match(ROOT) and not (prior or options.has_an_estimate):
+    elif name == "cartpole" and options.match(ROOT) and not prior:
         own = {field: getattr(options, field) for field in vars(Settings())}
         run = ocrl.cartpole(seed, noise=noise, dt=task.dt, on_episode=report, **own)
     else:
