@@ -552,7 +552,7 @@ PUBLIC = {name: home for home in PRESENT for name in HOMES[home].split()}
 __all__ = ["cartpole", *PUBLIC]
 
 import_module("ocrl.deep_oc")
-if HAS_FOLDERS:  # then these two name functions, not modules
+if HAS_FOLDERS and __name__ == "ocrl":  # then these two name functions, not modules
     del globals()["ilqr"], globals()["deep_oc"]
 
 

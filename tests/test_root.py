@@ -146,6 +146,11 @@ def test_cartpole_names_a_bad_argument(bad):
         ocrl.cartpole(**bad)
 
 
+def test_the_worker_processes_of_a_command_can_load_its_script():
+    script = "import runpy; print(len(runpy.run_path('ocrl.py', run_name='__mp_main__')))"
+    assert python(script, cwd=ROOT)[1] > 0
+
+
 def test_every_public_name_resolves():
     assert all(callable(getattr(ocrl, name)) for name in ocrl.__all__)
     assert set(ocrl.__all__) <= set(dir(ocrl)) and not hasattr(ocrl, "nothing")
