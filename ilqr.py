@@ -506,7 +506,7 @@ def from_scratch(
     problem: Problem,
     u: Array,
     horizons: Iterable[float],
-    tolerance: float = 1e-2,
+    tolerance: float = 3e-3,
     at_once: int = 8,
 ) -> Plan:
     """A rough plan from the controls u, over the first of these `horizons` that gets to the goal.

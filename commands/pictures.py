@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ocrl.commands.results import Result
-from ocrl.plots import STYLE, Animation
+from ocrl.plots import Animation, styled
 
 
-@plt.rc_context(STYLE)
+@styled
 def draw(result: Result, draft: Path, suffix: str) -> None:
     for name, picture in result.figures() if result.figures else ():
         still = isinstance(picture, Figure)
