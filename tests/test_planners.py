@@ -106,11 +106,12 @@ def test_collocation_from_rest():
     assert plan.converged and plan.cost < 43.215 and plan.iterations < 70
 
 
-def test_a_short_horizon_first_spares_most_iterations():
-    f, task = machines.builtin("cartpole")
+@pytest.mark.parametrize(("dt", "cost"), [(0.02, 61.21266), (0.01, 60.94858)])
+def test_a_short_horizon_first_spares_most_iterations(dt, cost):
+    f, task = machines.builtin("cartpole", dt)
     plan = ocrl.ilqr(f, task)
     assert plan.iterations < 25 and np.all(np.diff(plan.history) <= 0)
-    assert plan.history[-1] == pytest.approx(61.21266)
+    assert plan.history[-1] == pytest.approx(cost)
 
 
 def test_state_bounds_are_kept_by_collocation_and_reported_by_ilqr():
