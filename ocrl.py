@@ -396,8 +396,10 @@ class Learner:
         as_good = [e.success and e.cost <= best.cost + margin for e in recent]
         since = recent[as_good.index(True) :]
         without_gain = sum(1 if e.success else 1 / 4 for e in since)  # a failure still teaches
-        patience = 10 if self.settings.euler else 3  # under Euler's rule the costs scatter
-        promising = new.cost <= best.cost - margin and without_gain < patience
+        if self.settings.euler:  # then the costs scatter, and a plan's own says little
+            promising = without_gain < 10
+        else:
+            promising = new.cost <= best.cost - margin and without_gain < 3
         return None if promising and not last_chance else best.plan
 
 
