@@ -81,7 +81,7 @@ def test_an_input_that_does_not_matter_gets_almost_no_slope():
     assert np.std((model(elsewhere, u) - elsewhere) - (model(x, u) - x)) < 0.025
 
 
-def test_each_fit_errs_in_its_own_way_away_from_the_data():
+def test_each_fit_starts_from_new_weights():
     steps = root_learner(networks=1, units=8)
     (episode,) = explored(steps)
     first = steps.fit([episode])
