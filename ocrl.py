@@ -122,7 +122,8 @@ class Plant:
                 else:
                     xs.append(xs[-1] + wrap(self.sense(state) - xs[-1], problem.angles))
                     us.append(u)
-                    ending = stop(k, xs) if problem.inside(xs[-1]) else "left x_bounds"
+                    left = not problem.inside(xs[-1]) and problem.inside(xs[-2])
+                    ending = "left x_bounds" if left else stop(k, xs)
         except (KeyboardInterrupt, Exception) as error:  # it must not cost the samples so far
             ending, fault = describe(error), error
         x, u = np.array(xs[: len(us) + 1]), np.reshape(us, (-1, len(problem.u_goal)))

@@ -59,8 +59,11 @@ def casadi_step(ode, x, u, dt):
     return ca.Function("f", [x, u], [casadi_rk4(ode, x, u, dt)], {"cse": True})
 
 
-def casadi_mpc(ode, task, q, r, w, constraint=None):
-    """control(k, x) by IPOPT: built once, expanded, and warm-started in primals and duals."""
+def casadi_mpc(ode, task, q, r, w, constraint=None, real_time=False):
+    """control(k, x) by IPOPT: built once, expanded, and warm-started in primals and duals.
+
+    real_time: after the first call, one Gauss-Newton step of `sqpmethod` on `qrqp` instead.
+    """
     n, m, N = len(task.x0), task.controls, task.steps
     step = casadi_step(ode, ca.SX.sym("x", n), ca.SX.sym("u", m), task.dt)
     z = ca.SX.sym("z", n + m, N + 1)
@@ -72,7 +75,9 @@ def casadi_mpc(ode, task, q, r, w, constraint=None):
     warm = {"warm_start_init_point": "yes", "mu_init": 1e-4, "tol": 1e-4}
     warm |= {f"warm_start_{name}": 1e-6 for name in ("bound_push", "mult_bound_push")}
     options = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", **warm}}
-    nlp = ca.nlpsol("mpc", "ipopt", {"x": ca.vec(z), "f": cost, "g": ca.vertcat(*rows)}, options)
+    problem = {"x": ca.vec(z), "f": cost, "g": ca.vertcat(*rows)}
+    first = ca.nlpsol("mpc", "ipopt", problem, options)
+    later = one_gauss_newton_step(problem, m) if real_time else first
     low, high = (np.tile(side, N + 1) for side in np.hstack([task.x_bounds, task.u_bounds]))
     least = np.tile([0] * n + ([-np.inf] if constraint else []), N)
     line = np.linspace(np.append(task.x0, task.u_goal), np.append(task.goal, task.u_goal), N + 1)
@@ -80,13 +85,29 @@ def casadi_mpc(ode, task, q, r, w, constraint=None):
 
     def control(k, x):
         low[:n] = high[:n] = x
-        result = nlp(**start, lbx=low, ubx=high, lbg=least, ubg=0)
+        result = (later if k else first)(**start, lbx=low, ubx=high, lbg=least, ubg=0)
         for name, steps in ("x", N + 1), ("lam_x", N + 1), ("lam_g", N):
             table = result[name].full().reshape(steps, -1)
             start[f"{name}0"] = np.vstack([table[1:], table[-1:]]).ravel()
         return result["x"].full().ravel()[n : n + m]
 
     return control
+
+
+def one_gauss_newton_step(problem, m):
+    """The real-time iteration of Diehl et al. (2002): the cost's Hessian, and no line search."""
+    z, weight = problem["x"], ca.SX.sym("weight")
+    H = weight * ca.hessian(problem["f"] + ca.sumsqr(z[-m:]), z)[0]  # the last u has no cost
+    arguments = [z, ca.SX.sym("p", 0), weight, ca.SX.sym("lam", problem["g"].numel())]
+    quiet = {"print_header": False, "error_on_fail": False}
+    options = quiet | {"print_iteration": False, "print_status": False, "print_time": False}
+    options |= {"max_iter": 1, "max_iter_ls": 0, "hess_lag": ca.Function("H", arguments, [H])}
+    options |= {"calc_lam_p": False, "no_nlp_grad": True}
+    options |= {
+        "qpsol": "qrqp",
+        "qpsol_options": quiet | {"print_iter": False, "print_info": False},
+    }
+    return ca.nlpsol("mpc", "sqpmethod", problem, options)
 
 
 def fatrop_mpc(ode, task, q, r, w, constraint=None):

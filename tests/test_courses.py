@@ -188,17 +188,6 @@ def test_mpc_swings_up_on_wrapped_angles():
     assert episode.success and episode.cost == pytest.approx(30.697, rel=0.01)
 
 
-def test_a_failed_solve_is_counted_and_falls_back_on_the_last_plan():
-    task = MASS.task(20, u_bounds=(-3, 3), x_bounds=([-9, -1.5], [9, 1.5]))
-    control = ocrl.mpc(MASS.f, task)
-    control(0, task.x0)
-    last, kicked = control.plan, [4.9, -4.0]
-    with pytest.warns(UserWarning, match="step 1"):
-        assert control(1, kicked) == pytest.approx(last(1, kicked))
-    control(2, last.x[2])
-    assert control.failures == 1
-
-
 def test_simulate_takes_a_policy_and_lets_errors_through():
     episode = ocrl.simulate(MASS.f, lambda x: MASS.lqr() @ x, MASS.task(200))
     assert episode.success and episode.cost == pytest.approx(MASS.riccati(200)[1])

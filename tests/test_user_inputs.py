@@ -218,7 +218,6 @@ def test_ctrl_c_keeps_the_episodes_and_the_best_controller():
         ({"goal": [0, 0, 0]}, r"goal has shape \(3,\).*\(2,\)"),
         ({"u_bounds": (1, -1)}, "u_bounds must be"),
         ({"u_bounds": 3}, "u_bounds must be a pair"),
-        ({"x_bounds": (-0.5, 0.5)}, "outside x_bounds"),
         ({"angles": [2]}, "angles must list"),
     ],
 )

@@ -23,6 +23,7 @@ from ocrl.dynamics import Array, Function
 from ocrl.extensions.functions.batching import WithJacobian, batched, with_jacobian
 from ocrl.extensions.functions.differences import opaque
 from ocrl.extensions.functions.schedule import Schedule
+from ocrl.extensions.functions.snapshots import snapshot
 from ocrl.extensions.functions.task import MAX_ENTRIES
 from ocrl.extensions.functions.unrolling import unrolled
 
@@ -89,13 +90,25 @@ class Checked:
         ends = np.cumsum([0, *map(len, example)]).tolist()
         self.parts = [slice(a, b) for a, b in pairwise(ends)]
         self.scale = np.abs(self.z) if scale is None else scale
-        self.start = 0
-        self.schedule: Schedule | None = None
+        self.wanted, self.start = size, 0
+        self.snapshot: list[Any] | None = None
         with np.errstate(all="ignore"):
-            self._first_call(size)
-            self.slow = self._record()  # why it takes finite differences; None if it does not
-            if self.slow:
-                self.use_differences(self.slow)
+            self._set_up()
+
+    def _set_up(self) -> None:
+        self.schedule: Schedule | None = None
+        self.table: Any = None  # what `self.fun` needs besides z: a row for each distinct step
+        self._first_call(self.wanted)
+        self.slow = self._record()  # why it takes finite differences; None if it does not
+        if self.slow:
+            self.use_differences(self.slow)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The finite differences of a deep copy must call the copy, and not the original."""
+        vars(self).update(state)
+        vars(self).pop("_differences", None)
+        if self.slow:
+            self._adopt(self._differences)
 
     def __call__(self, *arguments: Any) -> Array:
         """The adapter: the function as the root wants it, for rows and for plain autograd."""
@@ -114,10 +127,6 @@ class Checked:
     def own(self, z: Array, k: int = 0) -> Array:
         """The user's function itself."""
         return self._at_step(z, self.steps[k] if self.timed else 0)
-
-    def has_changed(self) -> bool:
-        """Whether the function is no longer what was recorded, as when its setpoint was moved."""
-        return self._at_step(self.z, self.steps[0] - self.start).tobytes() != self.first.tobytes()
 
     def _at_step(self, z: Array, step: int) -> Array:
         value = as_vector(self._call(z, step))
@@ -175,9 +184,9 @@ class Checked:
         points = self.z * PROBES
         steps = 1e-5 * self.z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
         try:
-            if self.timed:
+            if self.timed or self.schedule:
                 self.schedule = self.schedule or Schedule(self._at_step, self.z, self.steps[0])
-                self.table = self.schedule.table(self.steps)
+                self.table = self.schedule.table(self._distinct_steps)
             self._adopt(self.schedule.replay if self.schedule else self.own)
             arguments = points, *self._example[1:]
             if isinstance(self, CheckedCost):  # its second derivatives must be recordable too
@@ -198,24 +207,48 @@ class Checked:
         self.slow, self.schedule = why, None
         for _ in range(0 if self.start else self.steps.stop + 1):
             self._require_repeatable(self.z, 0, self.first)
-        self.table = np.arange(len(self.steps), dtype=float)[:, None]
+        self.table = np.arange(len(self.steps), dtype=float)[:, None] if self.timed else None
         self._adopt(self._differences)
 
-    def start_at(self, start: int) -> None:
-        """Move the steps that it is given, as MPC's horizon moves on."""
-        if not self.timed or start == self.start:
-            return
-        shift, self.start = start - self.start, start
+    def watch(self) -> None:
+        """Note what the function is now, so that `update` can tell what has changed."""
+        self.snapshot = snapshot(self.user)
+        if not (self.slow or self.schedule):
+            self.schedule = Schedule(self._at_step, self.z, self.steps[0])
+
+    def update(self, start: int) -> bool:
+        """Take the function as it is now, for a horizon from the step `start`, as MPC must.
+
+        Returns whether anything may differ from before.
+        """
+        now = snapshot(self.user)
+        edited = now is None or now != self.snapshot
+        shift = start - self.start if self.timed else 0
+        if not (edited or shift):
+            return False
+        self.start, self.snapshot = start, None  # until it has been recorded without an error
         self.steps = range(self.steps.start + shift, self.steps.stop + shift)
-        self._require_last_step()
-        if self.schedule:
-            known = self.schedule.varying
-            with suppress(Exception):  # `_record` meets it again, and names it
-                self.table = self.schedule.table(self.steps)
-                if known == self.schedule.varying:
-                    return
-            if why := self._record():
-                self.use_differences(why)
+        if not self._takes_new_constants(edited):
+            self._set_up()
+            self.watch()
+        self.snapshot = now
+        return True
+
+    def _takes_new_constants(self, edited: bool) -> bool:
+        """Whether the function still makes the same calls, so that only the table is new."""
+        with suppress(Exception):  # setting up meets the same error again, and names it
+            if self.slow:  # then it is called itself, and need only keep its size
+                self.own(self.z, -1)
+                return True
+            if schedule := self.schedule:
+                varying = schedule.varying
+                self.table = schedule.table(self._distinct_steps, afresh=edited)
+                return varying == schedule.varying or not self._record()
+        return False
+
+    @property
+    def _distinct_steps(self) -> range:
+        return self.steps if self.timed else self.steps[:1]
 
     @cached_property
     def _differences(self) -> Function:
@@ -232,8 +265,10 @@ class Checked:
 
     def _context(self, z: Array, k: Steps) -> tuple[Array, ...]:
         """What `self.fun` needs besides z."""
-        if not self.timed:
+        if self.table is None:
             return ()
+        if not self.timed:
+            return (self.table[0],)
         if k is None:
             return (self.table[0] if z.ndim == 1 else self.table[: len(z)],)
         return (self.table[k],)

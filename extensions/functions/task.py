@@ -78,8 +78,6 @@ class Task(Problem):
         angles = indices("angles", self.angles, n)
         x_low, x_high = pair_of_bounds("x_bounds", self.x_bounds, n)
         x0 = nearest_pose(x0, goal, angles, (x_low, x_high))
-        if np.any((x0 < x_low) | (x0 > x_high)):
-            raise ValueError(f"x0 = {x0} lies outside x_bounds, {x_low} to {x_high}")
         tidy: dict[str, Any] = {
             "x0": x0,
             "goal": goal,
@@ -97,6 +95,12 @@ class Task(Problem):
             tidy["duration"] = time_range("duration", self.duration)
         for name, value in tidy.items():
             object.__setattr__(self, name, value)
+
+    def require_a_start_inside(self) -> None:
+        """Only MPC can steer back from outside the bounds."""
+        low, high = self.x_bounds
+        if np.any((self.x0 < low) | (self.x0 > high)):
+            raise ValueError(f"x0 = {self.x0} lies outside x_bounds, {low} to {high}")
 
     def _count_controls(self) -> int:
         if self.controls is None:

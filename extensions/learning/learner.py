@@ -57,6 +57,7 @@ def mbrl(
     rng, sensors = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
     options = Options.read(settings, paper, prior is not None)
     check_size(len(task.x0), task.controls)
+    task.require_a_start_inside()
     deviation = not_negative("noise", noise, len(task.x0))
     if options.planner == "ilqr" and (task.constraints or task.final_equality):
         raise ValueError('iLQR keeps no constraints or final_equality: use planner="collocation"')

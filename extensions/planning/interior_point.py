@@ -42,20 +42,25 @@ def solve(
     scales, halts, restarted = at.scales, 0, False
     while len(history) < iterations:
         before, firm = at.point, at.stiffness >= FIRM
-        newton, step = newton_step(at, exact=firm and len(history) >= at.gauss_newton)
+        quick = at.warm and not history and not scales.floor.any()  # it needs a curved cost
+        newton, step = newton_step(at, exact=firm and not quick)
         alpha = filter_line_search(at, newton, step)
         history.append(at.point.cost)
 
-        error = (step.gain + step.price) / scales.cost
+        error = (step.gain + step.price) / scales.cost + (released(at, step) if at.warm else 0)
         enough = tolerance * magnitude(before.cost, scales.cost) / scales.cost
         stationary = firm and error < enough
         feasible = np.abs(at.point.residual / scales.extent).max() < feasibility
+        finished = feasible and at.gap < 2 * last_gap(at, enough)
+        whole = alpha == 1 and newton.delta == RIDGE  # neither cut short nor damped
+        if at.warm and finished and whole and left_to_gain(at, before, newton, step) < enough:
+            return at, None
         stuck = firm and (not (alpha or feasible) or multipliers_diverge(at, before, step))
         downhill = off_the_saddle(at, newton) if stationary or stuck else None
 
         if stationary and downhill is not None:
             at = cold_start(at.tr, scales, downhill)
-        elif stationary and feasible and at.gap < 2 * last_gap(at, enough):
+        elif stationary and finished:
             # Damping alone can halt the steps. On a kink it must, but little may be left to gain.
             undamped = newton.step(at.mu) if at.damping or at.delta else step
             allowed = enough / tolerance**0.5 if halts or alpha < 1 else enough
@@ -68,6 +73,8 @@ def solve(
             damping_update(at, step, alpha)
             hardening(at, before, newton, step, alpha)
             barrier_update(at, error, last_gap(at, enough))
+        elif at.warm:
+            return at, "it is stuck"
         elif not restoration(at, history, iterations, stalled=0.9999 if restarted else 0.99):
             if len(history) == iterations:
                 break
@@ -83,7 +90,7 @@ def newton_step(at: Iterate, exact: bool) -> tuple[Newton, Step]:
     F, (c, H) = tr.linearize(point.z), tr.expand(point.z)
     H = H + curvature(at) if exact else positive(H, at.scales.floor)
     for _ in range(2):
-        newton = Newton(tr, point, F, c, H, lam, at.stiffness * at.scales.weights)
+        newton = Newton(tr, point, F, c, H, lam, at.stiffness * at.scales.weights, tr.penalty)
         inertia_correction(at, newton)
         step = newton.step(at.mu)
         if np.all(point.slack + 0.3 * step.slack > 0):
@@ -91,7 +98,26 @@ def newton_step(at: Iterate, exact: bool) -> tuple[Newton, Step]:
         # The step would go far beyond some limits. With their new multipliers, the next one won't.
         lam = lam.copy()
         lam[y] = np.where(point.slack + step.slack < 0, step.lam[y], lam[y])
+        lam = tr.penalty.within(lam, at.lam, at.kept) if tr.penalty else lam
     return newton, step
+
+
+def left_to_gain(at: Iterate, before: Point, newton: Newton, step: Step) -> float:
+    """After a whole step: about as much as it ended away from where its model said it would."""
+    point, dz = at.point, at.point.z - before.z
+    foreseen = np.vdot(newton.c + np.einsum("kij,kj->ki", newton.H, dz) / 2, dz)
+    missed = point.cost - before.cost - foreseen + np.vdot(at.lam, point.residual)
+    off_centre = np.abs(point.slack * at.lam[:, at.tr.inequalities] - at.mu).sum()
+    if penalty := at.tr.penalty:
+        missed -= penalty.cost(point.v - before.v)
+        off_centre += np.abs(penalty.sign * (point.v * penalty.dual(at.lam) - at.mu)).sum()
+    return float(abs(missed) + off_centre) / at.scales.cost + released(at, step)
+
+
+def released(at: Iterate, step: Step) -> float:
+    """What leaving the limits may gain that hold the plan back the wrong way."""
+    pull = np.minimum(step.lam[:, at.tr.inequalities], 0) * at.scales.extent[at.tr.inequalities]
+    return float(np.vdot(pull, pull)) * at.tr.N / 2 / at.scales.cost**2
 
 
 def curvature(at: Iterate) -> Array:
@@ -137,7 +163,10 @@ def filter_line_search(at: Iterate, newton: Newton, step: Step) -> float:
     theta, phi = at.violation(point.residual), at.objective(point)
     phi += 1e-14 * abs(phi)  # rounding
     shrinking = -step.slack / point.slack
-    slope = (np.vdot(newton.c, step.z) + at.mu * shrinking.sum()) / at.scales.cost
+    slope = np.vdot(newton.c, step.z) + at.mu * shrinking.sum()
+    if penalty := at.tr.penalty:
+        slope += penalty.cost(step.v) - at.mu * np.sum(step.v / point.v)
+    slope /= at.scales.cost
     unprojected = (1 - at.kept) / shrinking.max(initial=1 - at.kept)  # (15)
     largest = min(at.largest, RELAXED * at.gap) if at.scales.flat.any() else at.largest
     alpha = 1.0
@@ -154,7 +183,7 @@ def filter_line_search(at: Iterate, newton: Newton, step: Step) -> float:
                 at.add_to_filter()
             lam = at.lam + alpha * (step.lam - at.lam)
             lam[y] = np.maximum(lam[y], at.kept * at.lam[y])
-            at.point, at.lam = new, lam
+            at.point, at.lam = new, penalty.within(lam, at.lam, at.kept) if penalty else lam
             return alpha
         alpha = max(alpha / 2, unprojected) if alpha > unprojected else alpha / 2
     return 0.0
@@ -187,7 +216,7 @@ def barrier_update(at: Iterate, error: float, last: float) -> None:
         least = last if at.gap > 2 * last else last / 100  # an end that lies on a bound needs less
         at.gap = max(min(at.gap / 5, max(at.gap**1.5, error / 10)), least)
         if at.scales.flat.any():  # then this changes the constraints
-            at.point = at.tr.evaluate(at.point.z, at.point.slack, at.relaxation)
+            at.point = at.tr.evaluate(at.point.z, at.point.slack, at.relaxation, at.point.v)
             at.filter = []
 
 

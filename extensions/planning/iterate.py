@@ -13,6 +13,7 @@ from ocrl.extensions.planning.scaling import Scales
 from ocrl.extensions.planning.transcription import Point, Transcription
 
 SOFTER, SOFT, FIRM, STIFF, RIGID = 0.1, 1, 12, 1e3, 1e6  # the soft start lasts until FIRM
+WARM = 1e5  # the stiffness at which a solve takes over from another
 BARRIER = 0.3  # the gap at first
 INSIDE = 0.02  # of its size: how far a first guess is moved inside each limit
 LARGEST = 5  # the violation that a step may lead to
@@ -28,7 +29,7 @@ class Iterate:
     gap: float  # mu times the number of slacks: what the barrier may cost, in the cost's scale
     stiffness: float  # W, in `scales.weights`
     largest: float = LARGEST
-    gauss_newton: int = 0  # iterations that do without the constraints' curvature, even if firm
+    warm: bool = False  # whether it comes from the solution of a problem like this one
     delta: float = 0.0  # the last inertia correction
     damping: float = 0.0
     direction: Array | float = 0.0  # of the last step
@@ -72,18 +73,22 @@ class Iterate:
         tr, z, kept = self.tr, self.point.z, self.kept
         low, high = (kept * z + (1 - kept) * bound for bound in (tr.low, tr.high))
         z = np.where(tr.free, np.minimum(np.maximum(z + alpha * step.z, low), high), z)
-        slack = kept * self.point.slack
-        g = np.s_[:, len(tr.limits) :]  # the slack of a bound follows from z
-        slack[g] = np.maximum(slack[g], self.point.slack[g] + alpha * step.slack[g])
-        return tr.evaluate(z, slack, self.relaxation)
+        slack = np.where(tr.projected, 0, self.point.slack + alpha * step.slack)  # or from z
+        slack = np.maximum(slack, kept * self.point.slack)
+        v = np.maximum(self.point.v + alpha * step.v, kept * self.point.v) if tr.penalty else 0.0
+        return tr.evaluate(z, slack, self.relaxation, v)
 
 
 def cold_start(tr: Transcription, scales: Scales, z: Array) -> Iterate:
     """Section 3.6: strictly inside the limits, with multipliers that balance the barrier."""
     margin = np.minimum(INSIDE * scales.size, (tr.high - tr.low) / 20)
     z = np.where(tr.free, z.clip(tr.low + margin, tr.high - margin), z)
-    slack = tr.applies * np.append(0 * tr.limits, INSIDE * scales.extent[tr.g])
-    point = tr.evaluate(z, slack, RELAXED * BARRIER * scales.flat)
+    slack = INSIDE * scales.extent[tr.inequalities] * (tr.applies & ~tr.projected)
+    relaxation, v = RELAXED * BARRIER * scales.flat, 0.0
+    if penalty := tr.penalty:  # v takes up what the guess breaks
+        v = np.ones(penalty.sign.shape) * BARRIER * scales.cost / max(slack.size, 1) / penalty.rho
+        v += np.maximum(penalty.sign * tr.evaluate(z, slack, relaxation, v).residual, 0)
+    point = tr.evaluate(z, slack, relaxation, v)
     stiffness = SOFTER if tr.problem.goal is None else SOFT  # no line leads the way without a goal
     at = Iterate(tr, scales, point, np.zeros(tr.shape), BARRIER, stiffness)
     at.lam[:, tr.inequalities] = at.mu / point.slack

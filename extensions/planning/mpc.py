@@ -1,144 +1,168 @@
-"""Model predictive control: at every step, plan again from the measured state."""
+"""Model predictive control: at every step, plan again from the measured state.
+
+Each plan starts from the last one, so a single Newton step is mostly enough. Where that fails, as
+when a push has made the limits impossible to keep, `recovery.py` takes over.
+"""
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.functions.arguments import positive, vector, whole
-from ocrl.extensions.functions.checked import Checked, warn_if_slow
-from ocrl.extensions.functions.problem import KEPT, checked_dynamics, checked_problem
+from ocrl.extensions.functions.checked import warn_if_slow
+from ocrl.extensions.functions.problem import (
+    KEPT,
+    CheckedProblem,
+    checked_dynamics,
+    checked_problem,
+)
 from ocrl.extensions.functions.saturation import saturated, widened
 from ocrl.extensions.functions.task import Task, nearest_pose
 from ocrl.extensions.planning.collocation import as_plan, optimise
+from ocrl.extensions.planning.disturbances import estimated
+from ocrl.extensions.planning.first_step import first_control, first_rows, keeps_the_limits
 from ocrl.extensions.planning.interior_point import BIAS, solve
-from ocrl.extensions.planning.iterate import Iterate
+from ocrl.extensions.planning.iterate import WARM, Iterate
+from ocrl.extensions.planning.recovery import (
+    broken_limit,
+    clearly_broken,
+    elastic_start,
+    least_broken,
+)
 from ocrl.extensions.planning.transcription import Transcription
 from ocrl.extensions.planning.verdict import refuse_a_coarse_step
 from ocrl.ilqr import Plan, magnitude, wrap
 
-FIRST = 300  # iterations for a plan from scratch
-WARM = 1e5  # the stiffness at which a solve takes over from the last one
+COLD = 300  # iterations for a plan that has no warm start
+TRIAL = 30  # iterations to find out whether the limits can be broken less
+
+Solved = tuple[Iterate, str | None]  # and what kept the solver from a minimum
 
 
 class MPC:
     """Call it as `control(k, x)` for the control at step k in the measured state x.
 
-    failures: how many solves have failed. Each fell back on the feedback of the last good plan.
+    failures: at how many steps it found no optimal plan within all limits.
     """
 
-    def __init__(self, f: Function, task: Task, iterations: int, tolerance: float) -> None:
-        self.f, self.task, self.limits = f, task, (iterations, tolerance)
-        self.failures, self.k = 0, -1
-        self._set_up(0)
-
-    def _set_up(self, k: int) -> None:
-        task = self.task
-        f, problem = checked_dynamics(self.f, task), checked_problem(task)
-        self.functions: list[Checked] = [f, *problem.functions]
-        self._start_at(k)
-        self.problem = problem
-        self.tr = Transcription(f, saturated(f, problem))
-        self.good: tuple[int, Iterate] | None = None  # the last good solve, and its step
-
-    def _start_at(self, k: int) -> None:
-        """Let the horizon begin at step k."""
+    def __init__(
+        self, f: Function, task: Task, iterations: int, tolerance: float, offset_free: bool
+    ) -> None:
+        self.task, self.offset_free = task, offset_free
+        self.iterations, self.tolerance = iterations, tolerance
+        self.f, self.problem = checked_dynamics(f, task), checked_problem(task)
+        self.functions = [self.f, *self.problem.functions]
         for fun in self.functions:
-            fun.start_at(k)
+            fun.watch()
+        self.tr = Transcription(self.f, self.problem)
+        self.failures, self.k = 0, 0
+        self.last: Iterate | None = None  # the solution at step k
+        self.trouble: str | None = None  # what is wrong with it
 
     def __call__(self, k: int, x: Any) -> Array:
         task = self.task
         k, x = whole("k", k, 0), vector("x", x, len(task.x0))
-        if not self.k <= k < self.k + task.steps or k == 0:  # a new run
-            self.good = None
-        self.k = k
         with np.errstate(all="ignore"):
-            self._start_at(k)
-            if self._has_changed():
-                self._set_up(k)
-            at, trouble = self._solve(k, x)
-            while wider := widened(
-                at.tr.f, self.problem, self.tr.problem, *at.tr.split(at.point.z)
-            ):
-                self.tr, self.good = Transcription(self.tr.f, wider), None
+            self._update(k, x)
+            try:
                 at, trouble = self._solve(k, x)
-            if trouble is None:
-                self.good = k, at
-                return self.tr.split(at.point.z)[1][0].clip(*task.u_bounds)
-            self.failures += 1
-            if self.failures == 1:
-                warnings.warn(
-                    f"MPC found no plan at step {k} ({trouble}), and falls back on the last plan's"
-                    " feedback. `failures` counts such steps.",
-                    stacklevel=2,
-                )
-            since, at = self.good or (k, at)
-            return self._plan(since, at)(min(k - since, task.steps - 1), x)
-
-    def _has_changed(self) -> bool:
-        """A setpoint or an obstacle may be moved between calls, and a constraint may come on."""
-        problem = self.tr.problem
-        if (
-            problem.g
-            and problem.g.timed
-            and not np.array_equal(problem.applies(), self.tr.g_applies)
-        ):
-            return True
-        return any(fun.has_changed() for fun in self.functions)
+            except FloatingPointError:  # beyond its bounds, a state may have no meaning
+                if task.inside(x):
+                    raise
+                at, trouble = self._solve(k, x.clip(*task.x_bounds))
+            u = first_control(at)
+        self.k, self.last, self.trouble = k, at, trouble or broken_limit(at)
+        self.failures += bool(self.trouble)
+        if self.trouble and self.failures == 1:
+            warnings.warn(
+                f"MPC found no optimal plan within all limits at step {k}: {self.trouble}. It"
+                " follows that plan for one step. `failures` counts such steps.",
+                stacklevel=2,
+            )
+        return u
 
     @property
     def plan(self) -> Plan | None:
-        """The last good plan, from the step at which it was made."""
-        return self._plan(*self.good) if self.good else None
+        """The plan whose first control was returned last."""
+        return self.last and as_plan(self.f, self.tr.problem, self.last, [], self.trouble)
 
-    def _plan(self, k: int, at: Iterate) -> Plan:
-        self._start_at(k)
-        return as_plan(self.tr.f, self.tr.problem, at, [], None)
+    def _update(self, k: int, x: Array) -> None:
+        """Take the user's functions as they are now, and estimate the disturbance."""
+        last, self.last = self.last, None  # an error in a function ends the run
+        changed = [fun for fun in self.functions if fun.update(k)]
+        if self.problem.g in changed or self.problem.h in changed:  # its entries may be others
+            self._transcribe(self.tr.problem)
+        self.last = last if k and self.k <= k < self.k + self.task.steps else None
+        if self.last is None:  # a new run
+            self.tr = Transcription(self.f, self.problem)
+        elif self.offset_free and k == self.k + 1:
+            self.tr.offset = estimated(self.last, x)
 
-    def _solve(self, k: int, x: Array) -> tuple[Iterate, str | None]:
-        task, (iterations, tolerance) = self.task, self.limits
-        if self.good and k - self.good[0] < task.steps:
-            at = self._shifted(self.good[1], k - self.good[0], x)
-            # A rough plan will do, if its first step is safe.
-            for tighter in (tolerance, tolerance / 100, KEPT):
-                at, trouble = solve(at, [], iterations, tighter, tighter / 10)
-                if trouble or self._safe(at):
-                    return at, trouble
-            return at, "the next state would break a constraint"
-        x = nearest_pose(x, task.goal, task.angles, task.x_bounds)
-        tr = Transcription(self.tr.f, replace(self.tr.problem, x0=x))
-        at, _, trouble = optimise(tr, None, None, max(FIRST, iterations), min(tolerance, KEPT))
-        if not trouble:
-            refuse_a_coarse_step(self.tr.f, *self.tr.split(at.point.z))
+    def _transcribe(self, problem: CheckedProblem) -> None:
+        self.tr = Transcription(self.f, problem, offset=self.tr.offset)
+
+    def _solve(self, k: int, x: Array) -> Solved:
+        at, trouble = self._warm(self.last, k - self.k, x) if self.last else self._cold(x)
+        while wider := widened(self.f, self.problem, self.tr.problem, *self.tr.split(at.point.z)):
+            at, trouble = self._recover(wider, at.point.z)
+        if at.tr.penalty:
+            return least_broken(at, trouble, partial(self._refined, limit=TRIAL))
         return at, trouble
 
-    def _shifted(self, last: Iterate, steps: int, x: Array) -> Iterate:
-        """The last solution, moved on by so many steps, with its end held."""
-        tr, N = self.tr, self.task.steps
-        z, slack, lam = last.point.z.copy(), last.point.slack.copy(), last.lam.copy()
-        for rows in (z[:, : tr.n], z[:N, tr.n :], lam[:N, : tr.n]):  # the last row has no control
-            rows[:] = shift(rows, steps)
+    def _cold(self, x: Array) -> Solved:
+        task = self.task
+        x = nearest_pose(x, task.goal, task.angles, task.x_bounds)
+        self._transcribe(replace(saturated(self.f, self.problem), x0=x))
+        limits = max(COLD, self.iterations), min(self.tolerance, KEPT)
+        at, _, trouble = optimise(self.tr, None, None, *limits)
+        if trouble:
+            return self._recover(self.tr.problem, at.point.z)
+        refuse_a_coarse_step(self.f, *self.tr.split(at.point.z))
+        return at, None
+
+    def _warm(self, last: Iterate, steps: int, x: Array) -> Solved:
+        n, z = self.tr.n, last.point.z.copy()
+        z[:, :n], z[:-1, n:] = shift(z[:, :n], steps), shift(z[:-1, n:], steps)
+        z[0, :n] += wrap(x - z[0, :n], self.task.angles)
+        if last.tr.shape == self.tr.shape:
+            at, trouble = self._refined(self._warm_start(last, steps, z), self.iterations)
+            if not trouble:
+                return at, None
+        return self._recover(saturated(self.f, self.problem), z)
+
+    def _warm_start(self, last: Iterate, steps: int, z: Array) -> Iterate:
+        """At z, with the slacks and multipliers of the last solution, moved on by so many steps."""
+        tr, N = self.tr, self.tr.N
+        slack, lam, v = last.point.slack.copy(), last.lam.copy(), np.copy(last.point.v)
+        lam[:N, : tr.n] = shift(lam[:N, : tr.n], steps)
         for rows in (slack[:N], lam[:N, tr.inequalities]):
             rows[:] = np.where(tr.applies[:N], shift(rows, steps), rows)
-        z[0, : tr.n] += wrap(x - z[0, : tr.n], self.task.angles)
-        point = tr.evaluate(z, slack, last.relaxation)
+        if last.tr.penalty and self.trouble:  # the limits stay elastic until they are kept
+            tr = tr.elastic(last.tr.penalty.rho)
+            v[0, :N] = np.where(tr.penalty.sign[0, :N], shift(v[0, :N], steps), v[0, :N])
+        point = tr.evaluate(z, slack, last.relaxation, v)
         # A warm start jams against the limits if the barrier is far lower than it needs to be.
-        gap = min(self.limits[1], BIAS) * magnitude(point.cost, last.scales.cost) / last.scales.cost
-        gauss_newton = 0 if last.scales.floor.any() else 8  # it needs the cost's own curvature
-        return Iterate(tr, last.scales, point, lam, gap / 2, WARM, gauss_newton=gauss_newton)
+        gap = min(self.tolerance, BIAS) * magnitude(point.cost, last.scales.cost) / last.scales.cost
+        return Iterate(tr, last.scales, point, lam, gap / 2, WARM, warm=True)
 
-    def _safe(self, at: Iterate) -> bool:
-        """Whether the first control, and the state that it really leads to, keep the limits."""
-        tr = self.tr
-        z = at.point.z[:2].copy()
-        z[1, : tr.n] += at.point.residual[0, : tr.n]
-        if g := tr.problem.g:  # an entry that does not bind u_0 binds x_1
-            now, later = g.values(z)
-            if np.where(tr.g_applies[0], now, later).max() > KEPT:
-                return False
-        return self.task.inside(z[1, : tr.n])
+    def _recover(self, problem: CheckedProblem, z: Array) -> Solved:
+        self._transcribe(replace(problem, x0=z[0, : self.tr.n]))
+        return self._refined(elastic_start(self.tr, z), max(COLD, self.iterations))
+
+    def _refined(self, at: Iterate, limit: int) -> Solved:
+        """A rough plan will do, if its first step is safe."""
+        history: list[float] = []
+        for tolerance in (self.tolerance, self.tolerance / 100, KEPT / 100):
+            at, trouble = solve(at, history, limit, tolerance, 10 * tolerance)
+            if trouble or clearly_broken(at):
+                return at, trouble
+            if not broken_limit(at) and keeps_the_limits(at.tr, first_rows(at)):
+                return at, None
+        return at, broken_limit(at) or "its first step would break a limit"
 
 
 def shift(rows: Array, steps: int = 1) -> Array:
@@ -146,14 +170,22 @@ def shift(rows: Array, steps: int = 1) -> Array:
     return rows[np.minimum(np.arange(steps, steps + len(rows)), len(rows) - 1)]
 
 
-def mpc(f: Function, task: Task, *, iterations: int = 30, tolerance: float = 0.2) -> MPC:
+def mpc(
+    f: Function,
+    task: Task,
+    *,
+    iterations: int = 30,
+    tolerance: float = 1e-3,
+    offset_free: bool = False,
+) -> MPC:
     """A controller that plans `task.steps` ahead on f at every step, by collocation.
 
-    Each solve starts from the last one, and stops after a step that gained less than `tolerance` of
-    the cost: what Newton's method leaves is far smaller. After `iterations` it has failed.
+    iterations: the most from the last plan, before it sets the solver up afresh.
+    tolerance: a solve ends once less than this share of the cost is left to gain.
+    offset_free: estimate a constant disturbance from what f did not foresee, and cancel it.
     """
     limits = whole("iterations", iterations, 1), positive("tolerance", tolerance)
     with np.errstate(all="ignore"):
-        control = MPC(f, task, *limits)
+        control = MPC(f, task, *limits, offset_free)
     warn_if_slow(control.functions, depth=3)
     return control

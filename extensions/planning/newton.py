@@ -15,6 +15,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ocrl.dynamics import Array
+from ocrl.extensions.planning.elastic import Penalty
 from ocrl.extensions.planning.transcription import Point, Transcription
 
 RIDGE = 1e-9  # the least damping, for a control that nothing depends on
@@ -27,20 +28,30 @@ class Step:
     lam: Array  # the multipliers after it
     gain: float  # what the step promises: 0 where the slopes of cost and constraints balance
     price: float  # of the residuals, at those multipliers
+    v: Array | float = 0.0
 
 
 class Newton:
     """The model around a point: the constraints' slopes F, the cost's gradient c, the Hessian H."""
 
     def __init__(
-        self, tr: Transcription, point: Point, F: Array, c: Array, H: Array, lam: Array, W: Array
+        self,
+        tr: Transcription,
+        point: Point,
+        F: Array,
+        c: Array,
+        H: Array,
+        lam: Array,
+        W: Array,
+        penalty: Penalty | None = None,
     ) -> None:
         self.tr, self.point, self.F, self.c, self.H, self.lam = tr, point, F, c, H, lam
         (rows, size), n, y = point.z.shape, tr.n, np.s_[:, tr.inequalities]
         self.give = tr.can_give / W
         give = self.give.copy()
         give[y] += point.slack / lam[y]
-        self.W = 1 / give
+        self.penalty = penalty
+        self.W = 1 / (give + penalty.give(point.v, lam) if penalty else give)
         AW = F.mT * self.W[:, None]
         blocks = H + AW @ F
         blocks[1:, :n, :n] += np.diag(W[:n])
@@ -66,6 +77,8 @@ class Newton:
         n, slack, y = self.tr.n, self.point.slack, np.s_[:, self.tr.inequalities]
         target = self.point.residual.copy()
         target[y] += mu / self.lam[y] - slack
+        if penalty := self.penalty:
+            target -= penalty.excess(penalty.step(self.point.v, self.lam, self.lam, mu))
         lam = self.lam + self.W * target
         slope = self.c + np.einsum("ki,kij->kj", lam, self.F)
         slope[1:, :n] -= lam[:-1, :n]
@@ -76,4 +89,9 @@ class Newton:
         ds = (mu - slack * lam[y]) / self.lam[y]
         curved = np.vdot(dz, np.einsum("kij,kj->ki", self.H, dz) + self.added * dz)
         gain = (abs(curved) + np.vdot(ds * self.lam[y] / slack, ds)) / 2
-        return Step(dz, ds, lam, float(gain), abs(float(np.vdot(lam, self.point.residual))))
+        price = abs(float(np.vdot(lam, self.point.residual)))
+        if not penalty:
+            return Step(dz, ds, lam, float(gain), price)
+        dv = penalty.step(self.point.v, self.lam, lam, mu)
+        gain += np.vdot(dv * penalty.dual(self.lam) / self.point.v, dv) / 2
+        return Step(dz, ds, lam, float(gain), price, dv)

@@ -30,6 +30,7 @@ def ilqr(
     iLQR keeps `u_bounds`. It reports a plan that breaks the task's other limits.
     """
     limits = whole("iterations", iterations, 0), positive("tolerance", tolerance)
+    task.require_a_start_inside()
     plan = _plan(shooting.ilqr, f, task, *read_guess(task, guess), *limits)
     limited = task.constraints or task.final_equality or not task.inside(plan.x)
     if limited and not plan.converged:
@@ -48,6 +49,7 @@ def collocation(
     tolerance: stop when a step promises less than this share of the cost.
     """
     limits = whole("iterations", iterations, 0), positive("tolerance", tolerance)
+    task.require_a_start_inside()
     x, u = read_guess(task, guess)
     if x is not None and not isinstance(guess, Plan) and not task.at_goal(x):
         x = x + np.linspace(0, task.goal - x[-1], len(x))

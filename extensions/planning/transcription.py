@@ -5,13 +5,16 @@ and h(x_N). The inequalities c <= 0 follow: the bounds, and g(x_k, u_k). A slack
 those into c + s = 0. An entry that does not apply at some step is a constant there.
 """
 
+from copy import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ocrl.dynamics import Array
 from ocrl.extensions.functions.checked import Checked
 from ocrl.extensions.functions.problem import CheckedProblem
+from ocrl.extensions.planning.elastic import Penalty
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,28 @@ class Point:
     residual: Array  # (N + 1, constraints): what must go to zero
     cost: float
     barrier: float  # -sum log(slack)
+    v: Any = 0.0  # by how much it breaks the limits, if they are elastic
+
+
+@dataclass(frozen=True)
+class Offset:
+    """A constant disturbance, as `disturbances.py` estimates it."""
+
+    d: Array  # (n,): what it adds to each next state
+    shift: Array  # (n + m,): the change of z that cancels it, from which the cost is measured
 
 
 class Transcription:
     """`unknown` says how many of the last entries of x_0 are free, as a duration is."""
 
-    def __init__(self, f: Checked, problem: CheckedProblem, unknown: int = 0) -> None:
+    def __init__(
+        self, f: Checked, problem: CheckedProblem, unknown: int = 0, offset: Offset | None = None
+    ) -> None:
         self.f = f
         self.problem = problem
         N, n = self.N, self.n = problem.steps, len(problem.x0)
         self.low, self.high = np.hstack([problem.x_bounds, problem.u_bounds])
+        self.offset = offset or Offset(np.zeros(n), np.zeros(len(self.low)))
         self.free = np.tile(self.low < self.high, (N + 1, 1))
         self.free[0, : n - unknown] = self.free[N, n:] = False
 
@@ -51,6 +66,21 @@ class Transcription:
         self.can_give = np.ones(self.shape)  # a bound is never soft
         self.can_give[:, self.bounds], self.can_give[:, self.g] = 0, self.g_applies
         self.upper = np.triu(np.ones_like(unit))
+        self.projected = np.arange(self.applies.shape[1]) < len(self.limits)  # no step crosses them
+        self.penalty: Penalty | None = None
+
+    def elastic(self, rho: Array) -> "Transcription":
+        """The same program, in which all limits may be broken but the bounds of the controls."""
+        tr, n = copy(self), self.n
+        tr.low = np.append(np.full(n, -np.inf), self.low[n:])
+        tr.high = np.append(np.full(n, np.inf), self.high[n:])
+        tr.projected = self.projected.copy()
+        tr.projected[: len(self.limits)] = self.normals[:, n:].any(axis=1)
+        sign = np.zeros((2, *self.shape))
+        sign[:, -1, self.h] = [[1], [-1]]
+        sign[0, :, self.inequalities] = self.applies & ~tr.projected
+        tr.penalty = Penalty(sign, rho)
+        return tr
 
     def join(self, x: Array, u: Array) -> Array:
         return np.hstack([x, np.vstack([u, u[-1:]])])
@@ -58,21 +88,28 @@ class Transcription:
     def split(self, z: Array) -> tuple[Array, Array]:
         return z[:, : self.n], z[:-1, self.n :]
 
-    def evaluate(self, z: Array, slack: Array, relaxation: Array | float = 0.0) -> Point:
+    def evaluate(
+        self, z: Array, slack: Array, relaxation: Array | float = 0.0, v: Any = 0.0
+    ) -> Point:
         """A slack is raised to the margin that its constraint leaves. That only helps."""
         problem, n = self.problem, self.n
         c = np.zeros(self.shape)
-        c[:-1, :n] = self.f.values(z[:-1]) - z[1:, :n]
+        c[:-1, :n] = self.f.values(z[:-1]) + self.offset.d - z[1:, :n]
         c[:, self.bounds] = z @ self.normals.T - self.limits
         if problem.h:
             c[-1, self.h] = problem.h.values(z[-1, :n])
         if problem.g:
             c[:, self.g] = problem.g.values(z) - relaxation
+        y = z - self.offset.shift
+        cost = problem.cost.values(y[:-1]).sum() + problem.final_cost.values(y[-1, :n])[0]  # (3)
+        if self.penalty:
+            c -= self.penalty.excess(v)
+            cost += self.penalty.cost(v)
         margin = np.where(self.applies, -c[:, self.inequalities], 1.0)
         slack = np.maximum(slack, margin)
         c[:, self.inequalities] = slack - margin
-        cost = problem.cost.values(z[:-1]).sum() + problem.final_cost.values(z[-1, :n])[0]  # (3)
-        return Point(z, slack, c, float(cost), -float(np.log(slack).sum()))
+        barrier = -np.log(slack).sum() - (np.log(v).sum() if self.penalty else 0)
+        return Point(z, slack, c, float(cost), float(barrier), v)
 
     def linearize(self, z: Array) -> Array:
         """F: the derivative of each row of constraints by its own row of z."""
@@ -88,7 +125,7 @@ class Transcription:
 
     def expand(self, z: Array) -> tuple[Array, Array]:
         """(21): the cost's gradient and Hessian, a block for each row of z."""
-        n = self.n
+        n, z = self.n, z - self.offset.shift
         c, C = np.zeros(z.shape), np.zeros((*z.shape, z.shape[1]))
         c[:-1], C[:-1] = self.problem.cost.hessians(z[:-1])
         c[-1:, :n], C[-1:, :n, :n] = self.problem.final_cost.hessians(z[-1:, :n])
