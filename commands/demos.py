@@ -16,8 +16,8 @@ from ocrl import PAPER, Episode, Learner, Plant, Run, Settings
 from ocrl.commands import machines
 from ocrl.dynamics import Function, Model
 from ocrl.extensions import Say
+from ocrl.extensions.functions.arguments import as_vector
 from ocrl.extensions.functions.batching import batched
-from ocrl.extensions.functions.checked import as_vector
 from ocrl.extensions.functions.odes import Sampled
 from ocrl.extensions.functions.problem import checked_dynamics, generic_point
 from ocrl.extensions.functions.task import Task

@@ -80,10 +80,27 @@ def test_an_obstacle_that_is_moved_into_the_path(aside, when, hard):
     centre[:] = 2, aside
     costs = []
     for each in (control, ocrl.mpc(PUCK, task)):
+        each(when, x[when])
+        assert max(map(depth, each.plan.x)) < 0.02
         xs, us = loop(PUCK, each, x[when], 45, first=when)
         costs.append(sum(map(cost, xs, us)))
         assert max(map(depth, xs)) < (1e-6 if hard else 0.02) and xs[-1, 0] > 3.9
     assert costs[0] == pytest.approx(costs[1], rel=0.02) and not control.failures
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_an_obstacle_that_comes_into_sight_exactly_ahead(hard):
+    def depth(x):
+        return 1 - (x[0] - 6) ** 2 - x[1] ** 2
+
+    def cost(x, u):
+        hinge = 0 if hard else 1e3 * anp.maximum(depth(x), 0) ** 2
+        return (x[2] - 1) ** 2 + x[1] ** 2 + 0.1 * u @ u + hinge
+
+    constraints = (lambda x, u: depth(x)) if hard else None
+    task = ocrl.Task(x0=[0] * 4, dt=0.1, steps=25, controls=2, cost=cost, constraints=constraints)
+    task = replace(task, cost=lambda x, u: cost(x, u) + 20 * (x[2] - 1) ** 2)
+    assert loop(PUCK, ocrl.mpc(PUCK, task), task.x0, 90)[0][-1, 0] > 8
 
 
 def test_tables_that_are_edited_in_place():
@@ -190,7 +207,7 @@ def test_constraints_that_come_and_go():
 
 def test_a_setpoint_that_drifts_keeps_the_warm_start(counted):
     f, task = pendulum(steps=60)
-    setpoint, steps, work = np.zeros(2), counted(interior_point, "newton_step"), []
+    setpoint, steps, work = np.zeros(2), counted(interior_point, "inertia_correction"), []
     moving = replace(task, cost=lambda x, u: task.cost(x - setpoint, u))
     for drift in (0, 1e-9):
         steps.clear()

@@ -176,7 +176,7 @@ def test_mpc_starts_from_its_last_plan_moved_on_by_the_steps_taken(monkeypatch):
     control = ocrl.mpc(MASS.f, MASS.task(20))
     control(0, MASS.x0)
     last = control.plan
-    monkeypatch.setattr("ocrl.extensions.planning.mpc.solve", lambda at, *args: (at, None))
+    monkeypatch.setattr("ocrl.extensions.planning.mpc.quick_steps", lambda *args: True)
     assert control(2, last.x[2]) == pytest.approx(last.u[2])
     assert np.allclose(control.plan.x[:-2], last.x[2:])
 

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.tracer import getval
 
 from ocrl.dynamics import Array
 
@@ -103,3 +106,17 @@ def check_size(n: int, m: int) -> None:
         raise ValueError(
             f"{n} states and {m} controls are past the limit of {MAX_LEARNED} to learn"
         )
+
+
+def as_vector(value: Any) -> Array:
+    """A list, a number or an array as a vector of its own, which autograd can still follow."""
+    if type(value) is np.ndarray and value.dtype == float:
+        return value.flatten()
+    if type(value) is ArrayBox:
+        return value if np.ndim(getval(value)) == 1 else anp.ravel(value)
+    if type(value) in (list, tuple) and ArrayBox in map(type, value):
+        return anp.hstack(value) if any(np.ndim(getval(a)) for a in value) else anp.array(value)
+    try:
+        return np.array(value, dtype=float).ravel()
+    except ValueError:  # numbers beside arrays of one entry, as in [rate, u]
+        return np.hstack(value).astype(float)

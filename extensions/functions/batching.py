@@ -41,6 +41,7 @@ from ocrl.dynamics import Array, Function
 # returns those pages and faults them in again at every call, which takes a fifth of the time.
 np.empty(4_000_000)
 
+NDIM = operator.attrgetter("ndim")
 PART = 4000  # directions times samples
 SPLITS = {name: vars(anp)[name] for name in ("split", "array_split", "hsplit", "vsplit", "dsplit")}
 
@@ -60,7 +61,7 @@ def _replayed(inputs: list["Call"], outputs: list[Any], several: bool) -> Functi
     replays: dict[bool, Function] = {}
 
     def run(*args: Array) -> Any:
-        depth = max([a.ndim - rank for a, rank in zip(args, ranks, strict=True)])
+        depth = max(map(operator.sub, map(NDIM, args), ranks))
         many = depth > 0
         if many and not args[0].size and not several:
             return np.empty((0, *np.shape(_example(outputs[0]))))
@@ -71,9 +72,8 @@ def _replayed(inputs: list["Call"], outputs: list[Any], several: bool) -> Functi
         else:
             moved = list(map(_rows_last, args, ranks))
             shape = _batch_shape(moved)
-            values = [
-                _rows_first(a, shape[-depth:]) for a in _in_parts(replays[many], moved, shape)
-            ]
+            rows = shape[-depth:]
+            values = [_rows_first(a, rows) for a in _in_parts(replays[many], moved, shape)]
         return tuple(values) if several else values[0]
 
     return run
@@ -165,6 +165,8 @@ class Call(Node):
             whole = args[0] if fun is ArrayBox.__getitem__ else args[2]
             if whole.ndim == 1:  # x[..., i] of a vector is x[i], which replays far faster
                 args = (args[0], args[1][1], *args[2:])
+        if fun in INDEXING and type(args[1]) is tuple and len(args[1]) == 1:
+            args = (args[0], args[1][0], *args[2:])  # likewise, x[(i,)]
         self.fun, self.kwargs, self.args, self.parents = fun, kwargs, list(args), []
         for i, parent in zip(at, parents, strict=True):
             self.args[i] = parent.same
@@ -216,24 +218,27 @@ def _by_index(split: Function) -> Function:
     return pieces
 
 
+SPLITS_BY_INDEX = {name: _by_index(split) for name, split in SPLITS.items()}
+METHODS = {"__bool__": _truth, "__invert__": anp.logical_not}
+METHODS |= {"__and__": anp.logical_and, "__or__": anp.logical_or}
+
+
 @contextmanager
 def _recordable() -> Iterator[None]:
     """Autograd ignores comparisons, but a recording needs them. All that changes is put back."""
     if np.bool_ in Box.type_mappings:  # a recording is under way already
         yield
         return
-    methods = {"__bool__": _truth, "__invert__": anp.logical_not}
-    methods |= {"__and__": anp.logical_and, "__or__": anp.logical_or}
     ArrayBox.register(np.bool_)
-    for name, method in methods.items():
+    for name, method in METHODS.items():
         setattr(ArrayBox, name, method)
     for module in (anp, numpy_wrapper):  # the slope of np.tile takes a split too
-        vars(module).update({name: _by_index(split) for name, split in SPLITS.items()})
+        vars(module).update(SPLITS_BY_INDEX)
     try:
         yield
     finally:
         del Box.type_mappings[np.bool_]
-        for name in methods:
+        for name in METHODS:
             delattr(ArrayBox, name)
         for module in (anp, numpy_wrapper):
             vars(module).update(SPLITS)
@@ -306,14 +311,22 @@ def _in_parts(replay: Function, args: list[Array], shape: tuple[int, int]) -> li
 
 
 def _rows_last(a: Array, ndim: int) -> Array:
-    a = a.reshape((1,) * (ndim + 2 - a.ndim) + a.shape)
-    return np.ascontiguousarray(a.transpose(*range(2, ndim + 2), 0, 1))
+    return np.ascontiguousarray(a[(None,) * (ndim + 2 - a.ndim)].transpose(_rotation(ndim + 2, 2)))
 
 
 def _rows_first(a: Array, rows: tuple[int, ...]) -> Array:
-    a = a.transpose(-2, -1, *range(a.ndim - 2))[(0,) * (2 - len(rows))]
-    shape = rows + a.shape[len(rows) :]
-    return a if a.shape == shape else np.broadcast_to(a, shape)
+    a = a.transpose(_rotation(a.ndim, -2))[(0,) * (2 - len(rows))]
+    if a.shape[: len(rows)] == rows:
+        return a
+    each = np.empty(rows + a.shape[len(rows) :], a.dtype)  # quicker than np.broadcast_to
+    each[...] = a
+    return each
+
+
+@cache
+def _rotation(ndim: int, first: int) -> tuple[int, ...]:
+    """The order of the axes, if it begins with this one."""
+    return tuple((first + i) % ndim for i in range(ndim))
 
 
 def _lift(arg: Any) -> Any:
@@ -330,6 +343,7 @@ def _named(names: str) -> set[Any]:
 
 
 ARRAYS = (np.ndarray, list, tuple)
+PLAIN_INDEX = (int, slice, type(None))
 INDEXING = {ArrayBox.__getitem__, numpy_vjps.untake}
 ACCUMULATE = {sparse_add, VSpace.mut_add, VSpace.add}
 COSTLY = _named("sin cos")
@@ -364,13 +378,15 @@ def _single_rule(call: Call) -> Rule:
 
 def _batch_rule(call: Call) -> Rule:
     fun, args, parents = call.fun, call.args, call.parents
-    if fun is ArrayBox.__getitem__ and isinstance(args[1], int | slice | None):
+    if fun is ArrayBox.__getitem__ and isinstance(args[1], PLAIN_INDEX):
         return operator.getitem, args
     if fun is anp.matmul and all(len(np.shape(_example(a))) <= 2 for a in args):
         return _matmul, [_lift(a) for a in args]
     if fun in ELEMENTWISE or (isinstance(fun.fun, np.ufunc) and not fun.fun.signature):
         return _single_rule(call)[0], [_lift(a) if type(a) in ARRAYS else a for a in args]
     if fun is sparse_add and isinstance(args[2], Call):
+        if args[1] is None and isinstance(args[2].args[1], PLAIN_INDEX):
+            return partial(_put_at, call.shape), [args[2]]
         old = np.zeros(call.shape) if args[1] is None else args[1]
         return partial(_add_at, isinstance(old, Call)), [_lift(old), args[2]]
     if fun in ACCUMULATE:
@@ -406,7 +422,11 @@ def _evaluate(call: Call, *values: Any) -> Any:
 
 
 def _batch_shape(parts: Sequence[Array]) -> tuple[int, int]:
-    return max([p.shape[-2] for p in parts]), max([p.shape[-1] for p in parts])
+    directions, samples = parts[0].shape[-2:]
+    for part in parts[1:]:
+        a, b = part.shape[-2:]
+        directions, samples = max(a, directions), max(b, samples)
+    return directions, samples
 
 
 def _align(parts: Sequence[Array]) -> list[Array]:
@@ -414,13 +434,22 @@ def _align(parts: Sequence[Array]) -> list[Array]:
     return [p if p.shape[-2:] == batch else np.broadcast_to(p, p.shape[:-2] + batch) for p in parts]
 
 
+def _put_at(shape: tuple[int, ...], part: tuple[Any, Array]) -> Array:
+    """Begin a gradient with (index, values)."""
+    index, term = part
+    total = np.zeros(shape + term.shape[-2:])
+    total[index] = term
+    return total
+
+
 def _add_at(owned: bool, total: Array, part: tuple[Any, Array]) -> Array:
     """Add (index, values) to a gradient: in place, unless it is a constant or a smaller batch."""
     index, term = part
     if not owned or total.shape[-2:] != term.shape[-2:]:
         total = total + np.zeros(term.shape[-2:])
-    if isinstance(index, int | slice | None):
-        total[index] += term
+    if isinstance(index, PLAIN_INDEX):
+        entries = total[index]  # a view
+        entries += term
     else:  # such an index may name an entry twice
         parts = index if isinstance(index, tuple) else (index,)
         where: Any = (*parts, slice(None), slice(None))

@@ -5,8 +5,9 @@ Otherwise it takes finite differences.
 """
 
 import inspect
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -20,6 +21,7 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval, isbox
 
 from ocrl.dynamics import Array, Function
+from ocrl.extensions.functions.arguments import as_vector
 from ocrl.extensions.functions.batching import WithJacobian, batched, with_jacobian
 from ocrl.extensions.functions.differences import opaque
 from ocrl.extensions.functions.schedule import Schedule
@@ -35,20 +37,6 @@ HOW_TO_WRITE = (
 PROBES = np.array([[1.013], [0.979]])  # two points near the example: one may sit on a kink
 
 Steps = int | Array | None
-
-
-def as_vector(value: Any) -> Array:
-    """A list, a number or an array as a vector of its own, which autograd can still follow."""
-    if type(value) is np.ndarray and value.dtype == float:
-        return value.flatten()
-    if type(value) is ArrayBox:
-        return value if np.ndim(getval(value)) == 1 else anp.ravel(value)
-    if type(value) in (list, tuple) and ArrayBox in map(type, value):
-        return anp.hstack(value) if any(np.ndim(getval(a)) for a in value) else anp.array(value)
-    try:
-        return np.array(value, dtype=float).ravel()
-    except ValueError:  # numbers beside arrays of one entry, as in [rate, u]
-        return np.hstack(value).astype(float)
 
 
 def takes_step(fun: Function, others: int) -> bool:
@@ -137,9 +125,16 @@ class Checked:
         return value
 
     def _call(self, z: Array, step: int) -> Any:
-        z = z if isbox(z) else z.copy()  # it may change its arguments
-        arguments = [z[part] for part in self.parts] if len(self.parts) > 1 else [z]
+        return self._apply(self._split(z if isbox(z) else z.copy()), step)  # it may change them
+
+    def _apply(self, arguments: Sequence[Array], step: int) -> Any:
         return self.user(*arguments, step) if self.timed else self.user(*arguments)
+
+    def _split(self, z: Array) -> list[Array]:
+        return [z[part] for part in self.parts] if len(self.parts) > 1 else [z]
+
+    def _schedule(self) -> Schedule:
+        return Schedule(self._apply, self._split(self.z), self.steps[0])
 
     def _first_call(self, size: int | None) -> None:
         try:
@@ -185,9 +180,9 @@ class Checked:
         steps = 1e-5 * self.z * np.random.default_rng(0).uniform(0.5, 1.5, points.shape)
         try:
             if self.timed or self.schedule:
-                self.schedule = self.schedule or Schedule(self._at_step, self.z, self.steps[0])
+                self.schedule = self.schedule or self._schedule()
                 self.table = self.schedule.table(self._distinct_steps)
-            self._adopt(self.schedule.replay if self.schedule else self.own)
+            self._adopt(self._replay if self.schedule else self.own)
             arguments = points, *self._example[1:]
             if isinstance(self, CheckedCost):  # its second derivatives must be recordable too
                 values, jacobians = self._values(*arguments), self._hessians(*arguments)[0][:, None]
@@ -203,6 +198,10 @@ class Checked:
         wrong = miss > 1e-2 * size + 1e-9 * np.abs(values) + 1e-15
         return "its recording differs from it" if wrong.any(axis=1).all() else None
 
+    def _replay(self, z: Array, *row: Array) -> Array:
+        assert self.schedule
+        return self.schedule.replay(self._split(z), *row)
+
     def use_differences(self, why: str) -> None:
         self.slow, self.schedule = why, None
         for _ in range(0 if self.start else self.steps.stop + 1):
@@ -214,7 +213,7 @@ class Checked:
         """Note what the function is now, so that `update` can tell what has changed."""
         self.snapshot = snapshot(self.user)
         if not (self.slow or self.schedule):
-            self.schedule = Schedule(self._at_step, self.z, self.steps[0])
+            self.schedule = self._schedule()
 
     def update(self, start: int) -> bool:
         """Take the function as it is now, for a horizon from the step `start`, as MPC must.
@@ -320,7 +319,7 @@ class Checked:
         self, kind: str, z: Array, k: Steps, pair: tuple[Array, Array]
     ) -> tuple[Array, Array]:
         """Autograd's slope of norm(u)**2 at 0 is NaN. Such rows take finite differences."""
-        if np.isfinite(pair[0].sum() + pair[1].sum()):
+        if math.isfinite(pair[0].sum() + pair[1].sum()):
             return pair
         a, b = np.array(pair[0]), np.array(pair[1])
         steps = np.arange(len(z)) if k is None else np.broadcast_to(k, len(z))

@@ -8,7 +8,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from ocrl.dynamics import Array, Function
-from ocrl.extensions.functions.checked import as_vector
+from ocrl.extensions.functions.arguments import as_vector
 from ocrl.extensions.functions.odes import Sampled, require_step, rk4
 from ocrl.extensions.functions.task import Task
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from ocrl import dynamics
 from ocrl.dynamics import Array, Function
-from ocrl.extensions.functions.arguments import positive
-from ocrl.extensions.functions.checked import as_vector, takes_step
+from ocrl.extensions.functions.arguments import as_vector, positive
+from ocrl.extensions.functions.checked import takes_step
 
 
 def rk4(ode: Function, dt: float) -> "Sampled":

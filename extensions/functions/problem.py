@@ -5,6 +5,7 @@ A row of z joins the state and the control of one step.
 
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import autograd.numpy as anp
@@ -13,13 +14,8 @@ from autograd.tracer import getval
 
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.functions import equilibria
-from ocrl.extensions.functions.checked import (
-    Checked,
-    CheckedCost,
-    as_vector,
-    takes_step,
-    uses_each_control,
-)
+from ocrl.extensions.functions.arguments import as_vector
+from ocrl.extensions.functions.checked import Checked, CheckedCost, takes_step, uses_each_control
 from ocrl.extensions.functions.odes import refuse_an_ode, require_step
 from ocrl.extensions.functions.task import Assumed, Task
 from ocrl.ilqr import Problem
@@ -43,20 +39,24 @@ class CheckedProblem(Problem):
     def holding_control(self, f: Function, x: Array) -> Array:
         return equilibria.holding_control(f, self, x)
 
-    def of_the_state(self, k: int) -> Array:
-        """Which entries of g do not depend on the control, at step k."""
+    @cached_property
+    def _pairs(self) -> Array:
+        """Rows z, and then rows with the same states but other controls."""
         n = len(self.x0)
         z = self.g.z + self.g.scale * np.random.default_rng(0).normal(size=(16, len(self.g.z)))
-        one = self.g.values(z, k)
-        other = self.g.values(np.hstack([z[:, :n], z[::-1, n:]]), k)
-        return np.all((one == other) | np.isnan(one + other), axis=0)
+        return np.vstack([z, np.hstack([z[:, :n], z[::-1, n:]])])
+
+    def of_the_state(self, k: int) -> Array:
+        """Which entries of g do not depend on the control, at step k."""
+        one, other = self.g.values(self._pairs, k).reshape(2, len(self._pairs) // 2, -1)
+        return ((one == other) | np.isnan(one + other)).all(axis=0)
 
     def applies(self) -> Array:
         """(N + 1, p): g binds u_0 to u_(N-1); an entry on the state alone binds x_1 to x_N."""
         applies = np.ones((self.steps + 1, self.g.size if self.g else 0), dtype=bool)
         if self.g:
             applies[0] = ~self.of_the_state(0)
-            applies[-1] = self.of_the_state(self.steps)
+            applies[-1] = self.of_the_state(self.steps) if self.g.timed else ~applies[0]
         return applies
 
     def broken_constraint(self, x: Array, u: Array, first: int = 0) -> str | None:

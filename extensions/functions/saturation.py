@@ -17,15 +17,17 @@ FAR = 1e3  # times a control's usual size
 
 def saturated(f: Checked, problem: CheckedProblem) -> CheckedProblem:
     """The problem, with the limits at which f clips its controls in a generic state as bounds."""
-    low, high = _limits(f, problem, f.z[None], np.zeros(1, dtype=int))
-    return replace(problem, u_bounds=(low, high))
+    limits = _limits(f, problem, f.z[None], np.zeros(1, dtype=int))
+    if np.array_equal(limits, problem.u_bounds):
+        return problem
+    return replace(problem, u_bounds=(limits[0], limits[1]))
 
 
 def widened(
     f: Checked, problem: CheckedProblem, narrowed: CheckedProblem, x: Array, u: Array
 ) -> CheckedProblem | None:
     """Wider bounds, if f's limits vary and a control acts beyond them somewhere on (x, u)."""
-    if np.array_equal(narrowed.u_bounds, problem.u_bounds):
+    if narrowed.u_bounds is problem.u_bounds:
         return None
     found = _limits(f, problem, np.hstack([x[:-1], u]), np.arange(len(u)))
     wider = (found - narrowed.u_bounds) * [[-1], [1]] > 1e-6 * f.scale[x.shape[1] :]

@@ -12,6 +12,7 @@ import numpy as np
 from autograd.tracer import isbox
 
 from ocrl.dynamics import Array, Function
+from ocrl.extensions.functions.arguments import as_vector
 from ocrl.extensions.functions.batching import Call, in_order, record
 
 Slot = tuple[int, int]  # which call, and which of its arguments
@@ -19,21 +20,26 @@ NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
 
 
 class Schedule:
-    def __init__(self, fun: Function, z: Array, k: int) -> None:
-        self.fun, self.z = fun, z
+    """Of fun(arguments, k), at an `example` of those."""
+
+    def __init__(self, fun: Function, example: list[Array], k: int) -> None:
+        self.fun, self.example = fun, example
         self.calls, self.form, self.constants = self._record(k)
         self.changes: dict[int, dict[Slot, Array]] = {k: {}}  # by step: the constants that differ
         self.varying: list[Slot] = []
 
     def _record(self, k: int) -> tuple[list[Call], list[Any], dict[Slot, Array]]:
-        def at_the_step(z: Array) -> Array:
-            value = self.fun(z, k)
-            return value if isbox(value) else value + 0 * z[0]  # a constant makes no call
+        def at_the_step(*arguments: Array) -> Array:
+            value = self.fun(arguments, k)
+            value = value if isbox(value) else as_vector(value)
+            return value if isbox(value) else value + 0 * arguments[0][0]  # a constant is no call
 
-        inputs, (output,), _ = record(at_the_step, [self.z])
-        calls = [*inputs, *in_order([output])]
-        place, form, constants = {call: i for i, call in enumerate(calls)}, [], {}
-        for i, call in enumerate(calls[1:], 1):
+        inputs, (output,), _ = record(at_the_step, self.example)
+        calls = in_order([output])
+        place = {call: i for i, call in enumerate(inputs + calls)}
+        form: list[Any] = [place[output]]
+        constants = {}
+        for i, call in enumerate(calls):
             form += call.fun, call.kwargs and _exactly(call.kwargs)
             for j, arg in enumerate(call.args):
                 if isinstance(arg, Call):
@@ -43,7 +49,7 @@ class Schedule:
                     form.append(constants[i, j].shape)
                 else:
                     form.append(_exactly(arg))
-        return calls, form, constants
+        return inputs + calls, form, constants
 
     def table(self, steps: range, afresh: bool = False) -> Array | None:
         """A row of the `varying` constants for each step, if any vary. More may turn out to."""
@@ -62,20 +68,20 @@ class Schedule:
             raise TypeError(f"it does other operations at step {k}")
         return {s: a for s, a in constants.items() if a.tobytes() != self.constants[s].tobytes()}
 
-    def replay(self, z: Array, row: Any = None) -> Array:
+    def replay(self, arguments: list[Array], row: Any = None) -> Array:
         """The function at the step whose row of the table this is."""
         given, start = {}, 0
         for slot in self.varying:
             shape, size = self.constants[slot].shape, self.constants[slot].size
             given[slot], start = anp.reshape(row[start : start + size], shape), start + size
-        values = {self.calls[0]: z}
-        for i, call in enumerate(self.calls[1:], 1):
+        values = dict(zip(self.calls, arguments, strict=False))  # the inputs come first
+        for i, call in enumerate(self.calls[len(arguments) :]):
             args = [
                 values[arg] if isinstance(arg, Call) else given.get((i, j), arg)
                 for j, arg in enumerate(call.args)
             ]
             values[call] = call.fun(*args, **call.kwargs)
-        return values[self.calls[-1]]
+        return as_vector(values[self.calls[self.form[0]]])
 
 
 def _is_a_point(arg: Any) -> bool:

@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 
 MOST, LARGEST = 5000, 4e6  # objects, and bytes of one array: beyond these, recording is quicker
-LIBRARIES = {"autograd", "builtins", "math", "numpy", "scipy"}  # their functions keep no state
-READERS = {"eval", "exec", "globals", "input", "open", "__import__"}  # but these reach anywhere
+# These keep no state of their own. The `READERS` among Python's functions can reach anywhere.
+LIBRARIES = ("autograd.", "builtins.", "math.", "numpy.", "scipy.", "ocrl.extensions.")
+READERS = {"eval", "exec", "globals", "input", "open", "__import__"}
 VALUES = (int, float, str, bytes, np.number, np.bool_, range, type(None), type(...))
 HOLDERS = (list, tuple, slice, MethodType, SimpleNamespace, partial, property, staticmethod)
 
@@ -67,7 +68,7 @@ def _opened(thing: Any) -> tuple[Any, list[Any]]:
     if kind is dict:
         return kind, [*thing, *thing.values()]
     if isinstance(thing, type):
-        fixed = _from_a_library(thing.__module__) or thing.__module__.split(".")[0] == "ocrl"
+        fixed = _from_a_library(thing.__module__) or thing.__module__ == "ocrl.dynamics"
         return id(thing), [] if fixed else [*thing.__bases__, *_members(thing)]
     if isinstance(thing, HOLDERS) or (
         kind.__new__ is object.__new__ and hasattr(thing, "__dict__")
@@ -81,7 +82,7 @@ def _opened(thing: Any) -> tuple[Any, list[Any]]:
 
 
 def _from_a_library(module: str) -> bool:
-    return module.partition(".")[0] in LIBRARIES
+    return f"{module}.".startswith(LIBRARIES)
 
 
 def _members(kind: type) -> list[Any]:

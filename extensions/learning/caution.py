@@ -8,7 +8,8 @@ import numpy as np
 
 from ocrl import Episode
 from ocrl.dynamics import Array, Function, nonzero
-from ocrl.extensions.functions.checked import Checked, as_vector
+from ocrl.extensions.functions.arguments import as_vector
+from ocrl.extensions.functions.checked import Checked
 from ocrl.extensions.functions.problem import CheckedProblem, checked_constraints, checked_cost
 from ocrl.ilqr import Problem, excess_cost
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from ocrl import Episode, Plant
 from ocrl.dynamics import Array, Function
-from ocrl.extensions.functions.arguments import vector
-from ocrl.extensions.functions.checked import as_vector, takes_step
+from ocrl.extensions.functions.arguments import as_vector, vector
+from ocrl.extensions.functions.checked import takes_step
 from ocrl.extensions.functions.durations import at_the_step
 from ocrl.extensions.functions.odes import Sampled, refuse_an_ode, require_step
 from ocrl.extensions.functions.problem import CheckedProblem, checked_problem

@@ -11,8 +11,8 @@ from typing import Any
 import autograd.numpy as np
 
 from ocrl.dynamics import Array, Function, Model, nonzero
+from ocrl.extensions.functions.arguments import as_vector
 from ocrl.extensions.functions.batching import batched
-from ocrl.extensions.functions.checked import as_vector
 from ocrl.extensions.storage import storable
 
 SLIP = 0.1  # dry friction has reached its size at this share of a joint's usual rate

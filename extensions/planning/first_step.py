@@ -5,9 +5,28 @@ import numpy as np
 from ocrl.dynamics import Array
 from ocrl.extensions.functions.problem import KEPT
 from ocrl.extensions.planning.iterate import Iterate
+from ocrl.extensions.planning.recovery import broken_limit, clearly_broken
 from ocrl.extensions.planning.transcription import Transcription
 
+ROUGH = 1e-3  # of the size of z: how far the later steps may lie beyond a constraint
 SATURATED = 1e-4  # of a control's size: it is so near to a bound only if it pushes against it
+
+
+def is_usable(at: Iterate) -> bool:
+    """Whether a rough plan keeps the limits well enough, or no finer one could keep them either."""
+    if broken_limit(at):
+        return clearly_broken(at)
+    return keeps_the_limits(at.tr, first_rows(at)) and is_nearly_within_g(at)
+
+
+def is_nearly_within_g(at: Iterate) -> bool:
+    """By the slopes of g as it is now. The solver's scales may be those of an obstacle far away."""
+    tr, point = at.tr, at.point
+    g = point.residual[:, tr.g] - point.slack[:, len(tr.limits) :]
+    if g.max(initial=0) <= KEPT:
+        return True
+    slopes = tr.problem.g.jacobians(point.z)[1]
+    return bool(np.all(g <= KEPT + ROUGH * np.abs(slopes) @ at.scales.size))
 
 
 def first_rows(at: Iterate) -> Array:

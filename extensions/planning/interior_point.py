@@ -42,8 +42,7 @@ def solve(
     scales, halts, restarted = at.scales, 0, False
     while len(history) < iterations:
         before, firm = at.point, at.stiffness >= FIRM
-        quick = at.warm and not history and not scales.floor.any()  # it needs a curved cost
-        newton, step = newton_step(at, exact=firm and not quick)
+        newton, step = newton_step(at, exact=firm)
         alpha = filter_line_search(at, newton, step)
         history.append(at.point.cost)
 
@@ -51,16 +50,12 @@ def solve(
         enough = tolerance * magnitude(before.cost, scales.cost) / scales.cost
         stationary = firm and error < enough
         feasible = np.abs(at.point.residual / scales.extent).max() < feasibility
-        finished = feasible and at.gap < 2 * last_gap(at, enough)
-        whole = alpha == 1 and newton.delta == RIDGE  # neither cut short nor damped
-        if at.warm and finished and whole and left_to_gain(at, before, newton, step) < enough:
-            return at, None
         stuck = firm and (not (alpha or feasible) or multipliers_diverge(at, before, step))
         downhill = off_the_saddle(at, newton) if stationary or stuck else None
 
         if stationary and downhill is not None:
             at = cold_start(at.tr, scales, downhill)
-        elif stationary and finished:
+        elif stationary and feasible and at.gap < 2 * last_gap(at, enough):
             # Damping alone can halt the steps. On a kink it must, but little may be left to gain.
             undamped = newton.step(at.mu) if at.damping or at.delta else step
             allowed = enough / tolerance**0.5 if halts or alpha < 1 else enough
@@ -73,7 +68,7 @@ def solve(
             damping_update(at, step, alpha)
             hardening(at, before, newton, step, alpha)
             barrier_update(at, error, last_gap(at, enough))
-        elif at.warm:
+        elif at.warm:  # MPC has a quicker way on than restoration
             return at, "it is stuck"
         elif not restoration(at, history, iterations, stalled=0.9999 if restarted else 0.99):
             if len(history) == iterations:
@@ -87,8 +82,12 @@ def solve(
 def newton_step(at: Iterate, exact: bool) -> tuple[Newton, Step]:
     """With the exact Hessian of the Lagrangian, or with the cost's alone (Gauss-Newton)."""
     tr, point, lam, y = at.tr, at.point, at.lam, np.s_[:, at.tr.inequalities]
-    F, (c, H) = tr.linearize(point.z), tr.expand(point.z)
-    H = H + curvature(at) if exact else positive(H, at.scales.floor)
+    F = tr.linearize(point.z) if point.F is None else point.F
+    c, H = tr.expand(point.z)
+    if exact:
+        H += curvature(at)
+    elif at.stiffness < FIRM:
+        H = positive(H, at.scales.floor)
     for _ in range(2):
         newton = Newton(tr, point, F, c, H, lam, at.stiffness * at.scales.weights, tr.penalty)
         inertia_correction(at, newton)
@@ -102,20 +101,11 @@ def newton_step(at: Iterate, exact: bool) -> tuple[Newton, Step]:
     return newton, step
 
 
-def left_to_gain(at: Iterate, before: Point, newton: Newton, step: Step) -> float:
-    """After a whole step: about as much as it ended away from where its model said it would."""
-    point, dz = at.point, at.point.z - before.z
-    foreseen = np.vdot(newton.c + np.einsum("kij,kj->ki", newton.H, dz) / 2, dz)
-    missed = point.cost - before.cost - foreseen + np.vdot(at.lam, point.residual)
-    off_centre = np.abs(point.slack * at.lam[:, at.tr.inequalities] - at.mu).sum()
-    if penalty := at.tr.penalty:
-        missed -= penalty.cost(point.v - before.v)
-        off_centre += np.abs(penalty.sign * (point.v * penalty.dual(at.lam) - at.mu)).sum()
-    return float(abs(missed) + off_centre) / at.scales.cost + released(at, step)
-
-
 def released(at: Iterate, step: Step) -> float:
-    """What leaving the limits may gain that hold the plan back the wrong way."""
+    """The gain, in the cost's scale, from leaving the limits whose multipliers turn negative.
+
+    A warm start can lie so tightly against such a limit that the step itself promises nothing.
+    """
     pull = np.minimum(step.lam[:, at.tr.inequalities], 0) * at.scales.extent[at.tr.inequalities]
     return float(np.vdot(pull, pull)) * at.tr.N / 2 / at.scales.cost**2
 

@@ -24,18 +24,18 @@ from ocrl.extensions.functions.saturation import saturated, widened
 from ocrl.extensions.functions.task import Task, nearest_pose
 from ocrl.extensions.planning.collocation import as_plan, optimise
 from ocrl.extensions.planning.disturbances import estimated
-from ocrl.extensions.planning.first_step import first_control, first_rows, keeps_the_limits
-from ocrl.extensions.planning.interior_point import BIAS, solve
-from ocrl.extensions.planning.iterate import WARM, Iterate
+from ocrl.extensions.planning.first_step import first_control, is_usable
+from ocrl.extensions.planning.interior_point import solve
+from ocrl.extensions.planning.iterate import Iterate
 from ocrl.extensions.planning.recovery import (
     broken_limit,
-    clearly_broken,
     elastic_start,
     least_broken,
 )
 from ocrl.extensions.planning.transcription import Transcription
 from ocrl.extensions.planning.verdict import refuse_a_coarse_step
-from ocrl.ilqr import Plan, magnitude, wrap
+from ocrl.extensions.planning.warm_start import quick_steps, shift, warm_start
+from ocrl.ilqr import Plan, wrap
 
 COLD = 300  # iterations for a plan that has no warm start
 TRIAL = 30  # iterations to find out whether the limits can be broken less
@@ -94,7 +94,10 @@ class MPC:
         """Take the user's functions as they are now, and estimate the disturbance."""
         last, self.last = self.last, None  # an error in a function ends the run
         changed = [fun for fun in self.functions if fun.update(k)]
-        if self.problem.g in changed or self.problem.h in changed:  # its entries may be others
+        if self.problem.h in changed or (
+            self.problem.g in changed
+            and not np.array_equal(self.problem.applies(), self.tr.g_applies)
+        ):  # the constraints may have other entries now
             self._transcribe(self.tr.problem)
         self.last = last if k and self.k <= k < self.k + self.task.steps else None
         if self.last is None:  # a new run
@@ -129,25 +132,15 @@ class MPC:
         z[:, :n], z[:-1, n:] = shift(z[:, :n], steps), shift(z[:-1, n:], steps)
         z[0, :n] += wrap(x - z[0, :n], self.task.angles)
         if last.tr.shape == self.tr.shape:
-            at, trouble = self._refined(self._warm_start(last, steps, z), self.iterations)
+            # Elastic limits stay so until they are kept.
+            tr = self.tr.elastic(p.rho) if (p := last.tr.penalty) and self.trouble else self.tr
+            at, history = warm_start(tr, z, last, steps, self.tolerance), []
+            if quick_steps(at, history, self.iterations, self.tolerance) and is_usable(at):
+                return at, None
+            at, trouble = self._refined(at, self.iterations - len(history))
             if not trouble:
                 return at, None
         return self._recover(saturated(self.f, self.problem), z)
-
-    def _warm_start(self, last: Iterate, steps: int, z: Array) -> Iterate:
-        """At z, with the slacks and multipliers of the last solution, moved on by so many steps."""
-        tr, N = self.tr, self.tr.N
-        slack, lam, v = last.point.slack.copy(), last.lam.copy(), np.copy(last.point.v)
-        lam[:N, : tr.n] = shift(lam[:N, : tr.n], steps)
-        for rows in (slack[:N], lam[:N, tr.inequalities]):
-            rows[:] = np.where(tr.applies[:N], shift(rows, steps), rows)
-        if last.tr.penalty and self.trouble:  # the limits stay elastic until they are kept
-            tr = tr.elastic(last.tr.penalty.rho)
-            v[0, :N] = np.where(tr.penalty.sign[0, :N], shift(v[0, :N], steps), v[0, :N])
-        point = tr.evaluate(z, slack, last.relaxation, v)
-        # A warm start jams against the limits if the barrier is far lower than it needs to be.
-        gap = min(self.tolerance, BIAS) * magnitude(point.cost, last.scales.cost) / last.scales.cost
-        return Iterate(tr, last.scales, point, lam, gap / 2, WARM, warm=True)
 
     def _recover(self, problem: CheckedProblem, z: Array) -> Solved:
         self._transcribe(replace(problem, x0=z[0, : self.tr.n]))
@@ -158,16 +151,9 @@ class MPC:
         history: list[float] = []
         for tolerance in (self.tolerance, self.tolerance / 100, KEPT / 100):
             at, trouble = solve(at, history, limit, tolerance, 10 * tolerance)
-            if trouble or clearly_broken(at):
+            if trouble or is_usable(at):
                 return at, trouble
-            if not broken_limit(at) and keeps_the_limits(at.tr, first_rows(at)):
-                return at, None
         return at, broken_limit(at) or "its first step would break a limit"
-
-
-def shift(rows: Array, steps: int = 1) -> Array:
-    """Drop the first rows, and repeat the last in their place."""
-    return rows[np.minimum(np.arange(steps, steps + len(rows)), len(rows) - 1)]
 
 
 def mpc(

@@ -27,6 +27,7 @@ class Point:
     cost: float
     barrier: float  # -sum log(slack)
     v: Any = 0.0  # by how much it breaks the limits, if they are elastic
+    F: Array | None = None  # as `linearize` gives it, if it is known already
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Transcription:
         self.bounds = slice(self.h.stop, self.h.stop + len(self.limits))
         self.g = slice(self.bounds.stop, None)
         self.inequalities = slice(self.h.stop, None)
+        parts = [  # each function, its arguments in z, and its place among the constraints
+            (f, np.s_[:-1], np.s_[:-1, :n]),
+            (problem.h, np.s_[-1:, :n], np.s_[-1:, self.h]),
+            (problem.g, np.s_[:], np.s_[:, self.g]),
+        ]
+        self.parts = [part for part in parts if part[0]]
         self.g_applies = problem.applies()
         self.applies = np.hstack([self.free @ self.normals.T != 0, self.g_applies])
         self.shape = N + 1, self.h.stop + self.applies.shape[1]  # of the constraints
@@ -89,17 +96,23 @@ class Transcription:
         return z[:, : self.n], z[:-1, self.n :]
 
     def evaluate(
-        self, z: Array, slack: Array, relaxation: Array | float = 0.0, v: Any = 0.0
+        self,
+        z: Array,
+        slack: Array,
+        relaxation: Array | float = 0.0,
+        v: Any = 0.0,
+        linearize: bool = False,
     ) -> Point:
-        """A slack is raised to the margin that its constraint leaves. That only helps."""
+        """A slack is raised to the margin that its constraint leaves. That only helps.
+
+        linearize: find F too, which takes less time together than apart.
+        """
         problem, n = self.problem, self.n
-        c = np.zeros(self.shape)
-        c[:-1, :n] = self.f.values(z[:-1]) + self.offset.d - z[1:, :n]
+        c, F = self._constraints(z, linearize)
+        c[:-1, :n] += self.offset.d - z[1:, :n]
         c[:, self.bounds] = z @ self.normals.T - self.limits
-        if problem.h:
-            c[-1, self.h] = problem.h.values(z[-1, :n])
         if problem.g:
-            c[:, self.g] = problem.g.values(z) - relaxation
+            c[:, self.g] -= relaxation
         y = z - self.offset.shift
         cost = problem.cost.values(y[:-1]).sum() + problem.final_cost.values(y[-1, :n])[0]  # (3)
         if self.penalty:
@@ -109,19 +122,25 @@ class Transcription:
         slack = np.maximum(slack, margin)
         c[:, self.inequalities] = slack - margin
         barrier = -np.log(slack).sum() - (np.log(v).sum() if self.penalty else 0)
-        return Point(z, slack, c, float(cost), float(barrier), v)
+        return Point(z, slack, c, float(cost), float(barrier), v, F)
 
     def linearize(self, z: Array) -> Array:
         """F: the derivative of each row of constraints by its own row of z."""
-        problem, n = self.problem, self.n
+        return self._constraints(z, linearize=True)[1]
+
+    def _constraints(self, z: Array, linearize: bool) -> tuple[Array, Any]:
+        """The values of f, h and g in their places among the constraints, and F or None."""
+        c = np.zeros(self.shape)
+        if not linearize:
+            for fun, rows, place in self.parts:
+                c[place] = fun.values(z[rows])
+            return c, None
         F = np.zeros((*self.shape, z.shape[1]))
-        F[:-1, :n] = self.f.jacobians(z[:-1])[1]  # (19)
+        for fun, rows, place in self.parts:
+            c[place], F[place][..., : len(fun.z)] = fun.jacobians(z[rows])  # (19)
         F[:, self.bounds] = self.normals
-        if problem.h:
-            F[-1, self.h, :n] = problem.h.jacobians(z[-1:, :n])[1][0]
-        if problem.g:
-            F[:, self.g] = problem.g.jacobians(z)[1] * self.g_applies[:, :, None]
-        return F
+        F[:, self.g] *= self.g_applies[:, :, None]
+        return c, F
 
     def expand(self, z: Array) -> tuple[Array, Array]:
         """(21): the cost's gradient and Hessian, a block for each row of z."""
