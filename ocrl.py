@@ -50,6 +50,8 @@ from ocrl.ilqr import ilqr as algorithm_2
 
 LOST = 10  # times the tolerance: too far from the goal for (36) to bring the plant there
 LEAST_HOLD = 100  # steps; a slow instability needs time to show
+FEWEST, MOST = 3, 20  # holds in a row, on a plant that does not repeat itself: one may be luck
+ALIKE = 1e-3  # of the tolerance: runs that differ by less repeat each other
 WORTHWHILE = 0.01  # the share of the cost that another episode must promise to save
 
 
@@ -276,7 +278,13 @@ class Learner:
     rng: Generator
 
     def run(self, on_episode: Function = lambda episode: None) -> "Run":
-        episodes = learn(self.explore, self.fit, self.plan, self.apply, self.settings.epsilon)
+        def fit(data: list[Episode]) -> Model:  # a plan that has held is only tried again
+            return data[-1].model if data[-1].held else self.fit(data)
+
+        def plan(model: Model, last: Plan | None, data: list[Episode]) -> Plan:
+            return data[-1].plan if data[-1].held else self.plan(model, last, data)
+
+        episodes = learn(self.explore, fit, plan, self.apply, self.settings.epsilon)
         with np.errstate(all="ignore"):  # a poor model may overflow
             return until_converged(episodes, self.settings.max_episodes, on_episode)
 
@@ -355,7 +363,7 @@ class Learner:
 
     def apply(self, plan: Plan, model: Model, data: list[Episode]) -> Episode:
         """Follow the plan. Once learning has no more to gain, try the best one with a hold."""
-        if final := self.final_plan(plan, data):
+        if final := plan if data[-1].held else self.final_plan(plan, data):
             return self.plant.hold(final)
         if not self.settings.end_early:
             return self.plant.follow(plan)
@@ -414,7 +422,7 @@ class Run:
     controller: Any  # the best plan that was tried on the plant
     model: Any  # the last one fitted
     episodes: list[Episode]
-    success: bool  # whether the plant was seen to reach the goal under the controller, and hold it
+    success: bool  # whether the controller was seen to reach the goal and hold it, not by luck
     reason: str  # why learning stopped
     interrupted: bool = False  # by Ctrl-C or an exception
 
@@ -428,7 +436,8 @@ def best_episode(episodes: Sequence[Episode]) -> Episode | None:
     dropped = [e.plan for e in episodes if e.held is False and not e.fault]
 
     def rank(e: Episode) -> tuple[bool, bool, bool, float]:
-        return not e.held, not e.success or e.plan in dropped, not len(e.u), e.cost
+        good = e.success and e.plan not in dropped
+        return not (good and e.held), not good, not len(e.u), e.cost
 
     return min((e for e in episodes if e.plan), key=rank, default=None)
 
@@ -443,12 +452,40 @@ def aims_short(episode: Episode) -> bool:
     return bool(episode.plan) and not (episode.success or episode.ending or episode.kept.any())
 
 
+def is_proven(episodes: Sequence[Episode]) -> bool:
+    """Whether the last plan has held often enough in a row: the more, the more its runs scatter."""
+    last = episodes[-1]
+    if not last.held:
+        return False
+    runs = [e.x[: last.task.steps] for e in episodes if e.plan is last.plan]
+    # If there is only one run, noise shows as jitter at the goal.
+    differences = np.ptp(runs, axis=0) if len(runs) > 1 else np.diff(last.x[-20:], 3, axis=0)
+    scatter = np.max(np.abs(differences) / last.task.allowed(last.x), initial=0)
+    wanted = 1 if scatter < ALIKE else round(np.clip(MOST * scatter, FEWEST, MOST))
+    return all(e.held for e in episodes[-wanted:])
+
+
+def record(plan: Plan, episodes: Sequence[Episode]) -> str:
+    """How a plan fared on the plant."""
+    runs = [e for e in episodes if e.plan is plan]
+    holds = [e.held for e in runs if e.held is not None]
+    if len(holds) < 2:
+        return runs[-1].outcome
+    worked = next(e for e in runs if e.held)
+    return f"{worked.outcome} {sum(holds)} of {len(holds)} times"
+
+
 def reason_to_stop(episodes: list[Episode], limit: int) -> str | None:
     last, at_the_limit = episodes[-1], f"stopped at the limit of {limit} episodes"
     used_up = spent(episodes) > limit - 1
-    if last.held:
+    if is_proven(episodes):
         why = at_the_limit if used_up else "converged: no better plan is in sight"
-        return f"{why}, and the best one {last.outcome}"
+        return f"{why}, and the best one {record(last.plan, episodes)}"
+    if last.held:  # holds in a row may go past the limit, until one fails or they are enough
+        return None
+    holds = [e.held for e in episodes if e.held is not None]
+    if any(holds):
+        at_the_limit += f": {sum(holds)} of {len(holds)} holds worked, but too few in a row"
     if all(map(aims_short, episodes[-3:])):
         return "stuck: the model predicts the plant, but its best plan misses the goal"
     never_steps = len(episodes) > 3 and not any(len(e.u) for e in episodes)
@@ -456,7 +493,7 @@ def reason_to_stop(episodes: list[Episode], limit: int) -> str | None:
 
 
 def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Function) -> Run:
-    """Collect episodes until one has held the goal. Whatever stops this, they are not lost."""
+    """Collect episodes until a plan is proven. Whatever stops this, they are not lost."""
     seen: list[Episode] = []
     reason, error = None, None
     try:
@@ -475,12 +512,11 @@ def until_converged(episodes: Iterator[Episode], limit: int, on_episode: Functio
     if isinstance(error, Exception):
         trace = "".join(traceback.format_exception(error))
         warnings.warn(f"Learning stopped early, and returns the run so far.\n{trace}", stacklevel=4)
-    best, controller = best_episode(seen), None
+    best, success, controller = best_episode(seen), is_proven(seen), None
     if best:
-        last_try = [e for e in seen if e.plan is best.plan][-1]
-        verdict = f"on the plant: {last_try.outcome}"
-        controller = replace(best.plan, converged=bool(best.held), reason=verdict)
-    return Run(controller, seen[-1].model, seen, bool(best and best.held), reason, bool(error))
+        verdict = f"on the plant: {record(best.plan, seen)}"
+        controller = replace(best.plan, converged=success, reason=verdict)
+    return Run(controller, seen[-1].model, seen, success, reason, bool(error))
 
 
 # ---- Section 6.1: the experiment

@@ -6,6 +6,7 @@ from dataclasses import replace
 import autograd.numpy as anp
 import numpy as np
 import pytest
+import reliability
 from problems import Linear, pendulum, simulate
 
 import ocrl
@@ -114,6 +115,38 @@ def test_success_means_that_the_plant_holds_the_goal(delay, seed):
         run.success == run.controller.converged == bool(np.all(np.abs(x[200:]) <= task.allowed(x)))
     )
     assert run.success or delay
+
+
+def holds(run):
+    return "".join({True: "H", False: "x", None: ""}[e.held] for e in run.episodes)
+
+
+def test_under_process_noise_success_needs_many_holds_in_a_row():
+    plant, task = reliability.noisy_pendulum(3, deviation=1.0)
+    run = ocrl.mbrl(plant, task, 3)
+    assert run.success and run.reason.endswith("20 of 20 times") and "Hx" in holds(run)
+    assert all(e.model is run.model for e in run.episodes[-20:])  # nothing is fitted between them
+    assert reliability.works(plant, run.controller, task) >= 18
+
+
+@pytest.mark.parametrize("max_episodes", [2, 6])  # with two, no plan runs before its first hold
+@pytest.mark.parametrize(("noise", "wanted"), [(0, "H"), (1e-3, "HHH")])
+def test_a_plant_pays_for_as_many_holds_as_it_scatters(noise, wanted, max_episodes):
+    run = ocrl.mbrl(MASS.f, MASS.task(80), noise=noise, max_episodes=max_episodes)
+    assert run.success and holds(run) == wanted
+
+
+def test_a_controller_that_works_only_now_and_then_is_no_success():
+    episodes, rng = [], np.random.default_rng(0)
+
+    def plant(x, u, k):
+        jolt = 100 if k == 100 and len(episodes) % 3 == 0 else 0
+        return MASS.f(x, u + rng.normal(0, 0.1) + jolt)
+
+    run = ocrl.mbrl(plant, MASS.task(80), on_episode=episodes.append, max_episodes=7)
+    count = f"{holds(run).count('H')} of {len(holds(run))} holds worked"
+    assert "H" in holds(run) and count in run.reason
+    assert not run.success and not run.controller.converged
 
 
 def test_a_goal_that_is_reached_but_not_held_is_no_success():
