@@ -19,7 +19,7 @@ from scipy.linalg import block_diag
 import ocrl
 from ocrl import dynamics
 from ocrl.deep_oc import residual as equation_10
-from ocrl.extensions.planning.mpc import shift
+from ocrl.extensions.planning.warm_start import shift
 from ocrl.extensions.policies.continuation import viscous_residual
 from ocrl.ilqr import riccati_step as equations_27_to_31
 
@@ -311,7 +311,7 @@ def noise_term(yours: Callable) -> str:
 
 
 def shifted(yours: Callable) -> str:
-    """Lesson 7, against `extensions.mpc.shift`."""
+    """Lesson 7, against `extensions.planning.warm_start.shift`."""
     rng = np.random.default_rng(0)
     x, u, measured = rng.normal(size=(6, 3)), rng.normal(size=(5, 2)), rng.normal(size=3)
 

@@ -196,7 +196,7 @@ def test_dynamics_a_final_cost_and_an_end_that_change():
 
 
 def test_constraints_that_come_and_go():
-    walls = [5.0]
+    walls = []
     task = to(2, constraints=lambda x, u: [x[0] - wall for wall in walls])
     control = ocrl.mpc(MASS, task)
     events = {3: lambda: walls.append(1.0), 40: walls.pop}
@@ -279,6 +279,16 @@ def test_a_start_beyond_a_limit_comes_back_as_fast_as_it_can(wall, unit):
     x, _ = loop(MASS, control, episode.x[-1], 50, first=16)
     assert x[1:, 0].max() < 1 + 1e-6 and x[-1, 0] > 0.99 and control.failures == 16
     assert control.plan.converged
+
+
+def test_a_constraint_on_the_control_alone_never_gives_way():
+    task = ocrl.Task(
+        x0=[1, 1, 1, 0.5], dt=0.1, steps=25, controls=2, cost=lambda x, u: x @ x + 0.1 * u @ u,
+        constraints=lambda x, u: [u @ u - 4, x[0] + x[1] - 0.5],
+    )  # fmt: skip
+    x, u = loop(PUCK, ocrl.mpc(PUCK, task), task.x0, 40)
+    assert np.sum(u**2, axis=1).max() <= 4 + 1e-6 and x[-1, :2].sum() < 0.5
+    assert u[0] == pytest.approx(-np.sqrt(2), abs=0.01)
 
 
 def test_the_planners_and_the_learner_still_refuse_such_a_start():

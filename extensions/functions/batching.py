@@ -135,7 +135,7 @@ def record(fun: Function, example: Sequence[Array]) -> tuple[list["Call"], list[
     """Run `fun` on the example: the calls for its inputs and outputs, and if those are a tuple."""
     with (
         trace_stack.new_trace() as trace,
-        _recordable(),
+        recordable(),
         np.errstate(all="ignore"),
         warnings.catch_warnings(),
     ):
@@ -224,7 +224,7 @@ METHODS |= {"__and__": anp.logical_and, "__or__": anp.logical_or}
 
 
 @contextmanager
-def _recordable() -> Iterator[None]:
+def recordable() -> Iterator[None]:
     """Autograd ignores comparisons, but a recording needs them. All that changes is put back."""
     if np.bool_ in Box.type_mappings:  # a recording is under way already
         yield

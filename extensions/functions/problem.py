@@ -51,6 +51,13 @@ class CheckedProblem(Problem):
         one, other = self.g.values(self._pairs, k).reshape(2, len(self._pairs) // 2, -1)
         return ((one == other) | np.isnan(one + other)).all(axis=0)
 
+    def of_the_control(self) -> Array:
+        """(N + 1, p): which entries of g depend on the control alone, at each step."""
+        n, (z, other) = len(self.x0), self._pairs[:2]
+        rows = z, np.append(other[:n], z[n:]), np.append(z[:n], other[n:])
+        one, other_x, other_u = (self.g.values(np.tile(row, (self.steps + 1, 1))) for row in rows)
+        return (one == other_x) & (one != other_u)
+
     def applies(self) -> Array:
         """(N + 1, p): g binds u_0 to u_(N-1); an entry on the state alone binds x_1 to x_N."""
         applies = np.ones((self.steps + 1, self.g.size if self.g else 0), dtype=bool)
@@ -160,6 +167,8 @@ def checked_constraints(task: Problem, g: Function) -> Checked:
     def at(last: int) -> Checked:
         def values(x: Array, u: Array, k: int) -> Array:
             result = g(x, u, last if k == N else k) if timed else g(x, u)
+            if isinstance(result, list | tuple) and not result:  # as when no obstacle is left
+                return -np.ones(1)
             first = result[0] if isinstance(result, list | tuple) else result
             if np.asarray(getval(first)).dtype == bool:
                 raise TypeError(

@@ -13,7 +13,7 @@ from autograd.tracer import isbox
 
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.functions.arguments import as_vector
-from ocrl.extensions.functions.batching import Call, in_order, record
+from ocrl.extensions.functions.batching import Call, in_order, record, recordable
 
 Slot = tuple[int, int]  # which call, and which of its arguments
 NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
@@ -54,7 +54,8 @@ class Schedule:
     def table(self, steps: range, afresh: bool = False) -> Array | None:
         """A row of the `varying` constants for each step, if any vary. More may turn out to."""
         known = {} if afresh else self.changes
-        self.changes = {k: known[k] if k in known else self._at(k) for k in steps}
+        with recordable():  # once for all steps
+            self.changes = {k: known[k] if k in known else self._at(k) for k in steps}
         self.varying = sorted(set(self.varying).union(*self.changes.values()))
         columns = []
         for slot in self.varying:

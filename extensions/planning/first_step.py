@@ -14,18 +14,22 @@ SATURATED = 1e-4  # of a control's size: it is so near to a bound only if it pus
 
 def is_usable(at: Iterate) -> bool:
     """Whether a rough plan keeps the limits well enough, or no finer one could keep them either."""
-    if broken_limit(at):
-        return clearly_broken(at)
+    if broken_limit(at):  # the constraints on u_0 alone must hold all the same
+        return clearly_broken(at) and values_of_g(at)[0].max(initial=0) <= KEPT
     return keeps_the_limits(at.tr, first_rows(at)) and is_nearly_within_g(at)
+
+
+def values_of_g(at: Iterate) -> Array:
+    """(N + 1, p), less any excess that the plan pays for."""
+    return at.point.residual[:, at.tr.g] - at.point.slack[:, len(at.tr.limits) :]
 
 
 def is_nearly_within_g(at: Iterate) -> bool:
     """By the slopes of g as it is now. The solver's scales may be those of an obstacle far away."""
-    tr, point = at.tr, at.point
-    g = point.residual[:, tr.g] - point.slack[:, len(tr.limits) :]
+    g = values_of_g(at)
     if g.max(initial=0) <= KEPT:
         return True
-    slopes = tr.problem.g.jacobians(point.z)[1]
+    slopes = at.tr.problem.g.jacobians(at.point.z)[1]
     return bool(np.all(g <= KEPT + ROUGH * np.abs(slopes) @ at.scales.size))
 
 

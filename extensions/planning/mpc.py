@@ -27,14 +27,10 @@ from ocrl.extensions.planning.disturbances import estimated
 from ocrl.extensions.planning.first_step import first_control, is_usable
 from ocrl.extensions.planning.interior_point import solve
 from ocrl.extensions.planning.iterate import Iterate
-from ocrl.extensions.planning.recovery import (
-    broken_limit,
-    elastic_start,
-    least_broken,
-)
+from ocrl.extensions.planning.recovery import broken_limit, elastic_start, least_broken
 from ocrl.extensions.planning.transcription import Transcription
 from ocrl.extensions.planning.verdict import refuse_a_coarse_step
-from ocrl.extensions.planning.warm_start import quick_steps, shift, warm_start
+from ocrl.extensions.planning.warm_start import quick_steps, roughness, shift, warm_start
 from ocrl.ilqr import Plan, wrap
 
 COLD = 300  # iterations for a plan that has no warm start
@@ -94,12 +90,10 @@ class MPC:
         """Take the user's functions as they are now, and estimate the disturbance."""
         last, self.last = self.last, None  # an error in a function ends the run
         changed = [fun for fun in self.functions if fun.update(k)]
-        if self.problem.h in changed or (
-            self.problem.g in changed
-            and not np.array_equal(self.problem.applies(), self.tr.g_applies)
-        ):  # the constraints may have other entries now
+        g, h = self.problem.g in changed, self.problem.h in changed  # they may have other entries
+        if h or (g and not np.array_equal(self.problem.applies(), self.tr.g_applies)):
             self._transcribe(self.tr.problem)
-        self.last = last if k and self.k <= k < self.k + self.task.steps else None
+        self.last = last if k and 0 <= k - self.k <= self.task.steps else None
         if self.last is None:  # a new run
             self.tr = Transcription(self.f, self.problem)
         elif self.offset_free and k == self.k + 1:
@@ -132,8 +126,8 @@ class MPC:
         z[:, :n], z[:-1, n:] = shift(z[:, :n], steps), shift(z[:-1, n:], steps)
         z[0, :n] += wrap(x - z[0, :n], self.task.angles)
         if last.tr.shape == self.tr.shape:
-            # Elastic limits stay so until they are kept.
-            tr = self.tr.elastic(p.rho) if (p := last.tr.penalty) and self.trouble else self.tr
+            penalty = last.tr.penalty  # elastic limits stay so until they are kept
+            tr = self.tr.elastic(penalty.rho) if penalty and self.trouble else self.tr
             at, history = warm_start(tr, z, last, steps, self.tolerance), []
             if quick_steps(at, history, self.iterations, self.tolerance) and is_usable(at):
                 return at, None
@@ -150,7 +144,7 @@ class MPC:
         """A rough plan will do, if its first step is safe."""
         history: list[float] = []
         for tolerance in (self.tolerance, self.tolerance / 100, KEPT / 100):
-            at, trouble = solve(at, history, limit, tolerance, 10 * tolerance)
+            at, trouble = solve(at, history, limit, tolerance, roughness(tolerance))
             if trouble or is_usable(at):
                 return at, trouble
         return at, broken_limit(at) or "its first step would break a limit"

@@ -77,7 +77,7 @@ class Transcription:
         self.penalty: Penalty | None = None
 
     def elastic(self, rho: Array) -> "Transcription":
-        """The same program, in which all limits may be broken but the bounds of the controls."""
+        """The same program, in which each limit may be broken that involves the state."""
         tr, n = copy(self), self.n
         tr.low = np.append(np.full(n, -np.inf), self.low[n:])
         tr.high = np.append(np.full(n, np.inf), self.high[n:])
@@ -86,6 +86,8 @@ class Transcription:
         sign = np.zeros((2, *self.shape))
         sign[:, -1, self.h] = [[1], [-1]]
         sign[0, :, self.inequalities] = self.applies & ~tr.projected
+        if self.problem.g:
+            sign[0, :, self.g] *= ~self.problem.of_the_control()
         tr.penalty = Penalty(sign, rho)
         return tr
 

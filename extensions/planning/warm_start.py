@@ -52,10 +52,15 @@ def quick_steps(at: Iterate, history: list[float], iterations: int, tolerance: f
             return False
         J = magnitude(max(abs(before.cost), abs(at.point.cost)), scales.cost)
         left = unforeseen(at, before, newton) + released(at, step) * scales.cost
-        feasible = np.abs(at.point.residual / scales.extent).max() < 10 * tolerance
+        feasible = np.abs(at.point.residual / scales.extent).max() < roughness(tolerance)
         if left < tolerance * J and feasible:
             return True
     return False
+
+
+def roughness(tolerance: float) -> float:
+    """The residuals that a plan may keep, in their extents. Its first step is checked apart."""
+    return min(10 * tolerance, 0.01)
 
 
 def unforeseen(at: Iterate, before: Point, newton: Newton) -> float:
