@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import ocrl
 from ocrl.commands import everywhere, machines
 from ocrl.extensions.policies import training as policies
-from ocrl.extensions.policies.systems import Planned, System
+from ocrl.extensions.policies.planned import Planned
+from ocrl.extensions.policies.systems import System
 
 
 def bowl(x, u):

@@ -69,7 +69,12 @@ def policy_iteration(
         u = policy(x)
         ends, J, kept = try_controls(system, policy, x, u, discount)
         Q = J + kept * unit * V(terms.weights, ends.reshape(-1, n)).reshape(J.shape)
-        target = Q[0] - Q[0].min()  # a constant in V changes no control
+        target = Q[0]
+        if more := system.stride - system.ahead:  # a slow mode needs longer rollouts
+            last, later = system.follow(policy, ends[0], more, discount)
+            later += np.exp(-discount * system.dt * more) * unit * V(terms.weights, last)[:, 0]
+            target = J[0] + kept * later
+        target = target - target.min()  # a constant in V changes no control
         target += LIFT * (target.mean() or 1.0)
         unit = target.mean()
         terms = replace(terms, weights=fit_V(terms.weights, x, target[:, None] / unit))

@@ -7,7 +7,6 @@ There are n states and m controls, and z = (x, u).
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import autograd.numpy as anp
@@ -23,20 +22,14 @@ from ocrl.extensions.functions.checked import (
     takes_step,
     uses_each_control,
 )
-from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
-from ocrl.extensions.functions.task import Task
 from ocrl.extensions.policies.objective import least_curvature
-from ocrl.extensions.policies.self_check import RUINOUS, excess_share
-from ocrl.ilqr import Plan, ilqr
 
 MAX_CONTROLS = 6
 PROBES = 512  # points at which the functions are checked and measured
 CURVED = 0.5  # of the control's effect: if a line misses more, its slope is no guide
-FURTHEST = 100  # half-widths of the box: a plan that gets further is no measure of the task
 DISCOUNTED, MOVED = 3, 15  # a horizon ends after so many times 1 / discount, or 1 / rate
-PLANS, LIMITS = 8, (25, 1e-3)  # starts of the self-check, and iLQR's iterations and tolerance
-LATE = 8  # horizons after which even a slow instability shows
-TRUSTED = 2 / 3  # of a plan: the rest is short-sighted, since its horizon is about to end
+GROWING = 12  # times 1 / discount: the longest horizon, for a cost that grows nearly as fast
+MOST_STEPS = 50_000  # of that horizon, however small the discount
 
 
 def rollouts(
@@ -60,7 +53,9 @@ class System:
     curvature (m,): the cost's mean second derivative in each control.
     reach (m,): the size of each control: up to its bounds, or to where it costs what a state does.
     rate: roughly how fast the state moves, in half-widths of the box per second.
-    ahead, horizon: the steps in which it moves that far, and in which a task is over.
+    ahead: the steps in which it moves that far.
+    horizon: the steps in which a task is over. It is a first guess: a slow mode takes more.
+    longest, fading: the steps in which the discount ends any task, and its factor in each.
     """
 
     def __init__(
@@ -96,7 +91,14 @@ class System:
         self.curvature, self.reach = self._measure_controls(checked, x, u)
         self.rate = self._rate(x, rng)
         self.ahead = self.steps(1 / (self.rate + discount))
-        self.horizon = self.steps(min(DISCOUNTED / discount, MOVED / self.rate))
+        felt = max(discount, GROWING / (MOST_STEPS * self.dt))
+        self.horizon = self.steps(min(DISCOUNTED / felt, MOVED / self.rate))
+        self.longest, self.fading = self.steps(GROWING / felt), np.exp(-felt * self.dt)
+
+    @property
+    def stride(self) -> int:
+        """The steps by which a stage of training lets V look further."""
+        return max(self.ahead, self.horizon // (MOVED + DISCOUNTED))
 
     def steps(self, seconds: float) -> int:
         return int(np.ceil(seconds / self.dt))
@@ -156,64 +158,6 @@ class System:
         rates = np.sqrt(np.mean(moved**2, axis=(0, 1))) / self.dt
         # In this mean a velocity's range cancels: it slows one rate and speeds another.
         return float(np.exp(np.log(rates[rates > 1e-6 * rates.max()]).mean()))
-
-
-class Planned:
-    """The self-check's other side: iLQR's plans for J, from a few starts all over the box.
-
-    box (2, n): the corners of one that holds the starts' box and these plans.
-    reach (m,): the system's, or what these plans need if that is more.
-    """
-
-    def __init__(self, system: System, starts: Array) -> None:
-        def cost(x: Array, u: Array, k: int) -> Array:
-            return np.exp(-system.discount * system.dt * k) * system.dt * system.cost(x, u)
-
-        N, m = system.horizon, len(system.rest)
-        task = Task(
-            x0=starts[0], dt=system.dt, steps=N, cost=cost, u_bounds=system.bounds, controls=m
-        )
-        self.system, self.starts = system, starts
-        self.f, self.problem = checked_dynamics(system.f, task), checked_problem(task)
-        self.trusted = round(TRUSTED * N)
-        self.plans = [self._plan(x0, None, np.tile(system.rest, (N, 1))) for x0 in starts]
-        x = system.wrapped(np.vstack([plan.x[: self.trusted] for plan in self.plans]))
-        x = np.vstack([x, system.low, system.high])
-        x = x.clip(system.low - FURTHEST * system.half, system.high + FURTHEST * system.half)
-        self.box = np.array([x.min(axis=0), x.max(axis=0)])
-        needed = np.abs([plan.u - system.rest for plan in self.plans]).max(axis=(0, 1))
-        self.reach = needed.clip(system.reach, (system.bounds[1] - system.bounds[0]) / 2)
-
-    def gap(self, policy: Function) -> float:
-        """By what share the policy's mean J exceeds that of planning first and following it then.
-
-        From each start, the plan made in advance competes with one that refines the policy's path.
-        """
-        system = self.system
-        u, x, _ = zip(*system.rollouts(policy, self.starts, system.horizon, 0.0), strict=True)
-        paths = [*zip(np.stack([self.starts, *x], axis=1), np.stack(u, axis=1), strict=True)]
-        if self._runs_away(policy):
-            return RUINOUS
-        refined = [self._plan(x[0], x, u) for x, u in paths]
-        paths += [(plan.x, plan.u) for plan in self.plans + refined]
-        H, (states, controls) = self.trusted, map(np.array, zip(*paths, strict=True))
-        r = system.step(states[:, :H], controls[:, :H])[1]
-        weights = system.dt * np.exp(-system.discount * system.dt * np.arange(2 * H))
-        later = system.follow(policy, states[:, H], H, system.discount)[1] * weights[H] / system.dt
-        own, *others = (r @ weights[:H] + later).reshape(3, -1)
-        best, floor = np.min(others, axis=0), r.min() * weights.sum()
-        return excess_share(own - best, best, floor)
-
-    def _runs_away(self, policy: Function) -> bool:
-        """Whether J is infinite: however late, one horizon adds more to it than all before."""
-        system, x, parts = self.system, self.starts, []
-        for k in range(0, LATE * system.horizon, system.horizon):
-            x, J = system.follow(policy, x, system.horizon, system.discount)
-            parts.append(np.exp(-system.discount * system.dt * k) * np.abs(J).sum())
-        return not parts[-1] <= sum(parts[:-1]) < RUINOUS
-
-    def _plan(self, x0: Array, x: Array | None, u: Array) -> Plan:
-        return ilqr(self.f, replace(self.problem, x0=x0), x, u, *LIMITS, at_once=1)
 
 
 def _recorded(name: str, fun: Function, size: int, x: Array, u: Array) -> Checked:

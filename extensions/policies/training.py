@@ -36,10 +36,11 @@ from ocrl.extensions.policies.continuation import (
 )
 from ocrl.extensions.policies.objective import Objective
 from ocrl.extensions.policies.paths import Paths
+from ocrl.extensions.policies.planned import LongRun, Planned
 from ocrl.extensions.policies.policy import FullPolicy
 from ocrl.extensions.policies.ridges import sharpen
 from ocrl.extensions.policies.self_check import RUINOUS, rollout_costs, self_check, survey
-from ocrl.extensions.policies.systems import PLANS, Planned, System
+from ocrl.extensions.policies.systems import System
 
 MAX_COORDINATES = 10
 MAX_INPUTS = 16  # coordinates and extra inputs
@@ -50,6 +51,7 @@ JUDGES = 500  # starts whose rollouts choose a stage: enough for some to lie nea
 MARGIN, SPREAD = 0.03, 1.5  # samples reach past the paths: in half-widths, and deviations of noise
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
 ITERATIONS = ((16, 1500, 4), (20, 2000, 10))  # with dynamics: width, samples, and passes of V
+PLANS = 8  # starts from which the self-check plans
 INSTANT = 0.01  # of the time to cross the box: a velocity that is held so long is as if continuous
 
 
@@ -126,21 +128,18 @@ def deep_oc(
 def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> FullPolicy:
     judges = lattice(rng, system.low, system.high, (JUDGES, len(system.low)))
     planned = Planned(system, judges[:PLANS])
-    system.reach = planned.reach
-
-    def J(network: FullPolicy) -> float:
-        policy = partial(system.bounded, network.rows)
-        cost = system.follow(policy, judges, system.horizon, system.discount)[1].mean()
-        return np.nan_to_num(cost, nan=np.inf)
-
-    for width, samples, passes in ITERATIONS:
-        stages = DISCOUNTS + passes * system.horizon // system.ahead  # each sees `ahead` further
-        say(f"training: up to {stages} stages of policy iteration, with {width} units a layer")
-        discounts = falling(system.discount, system.rate) + [system.discount] * (stages - DISCOUNTS)
-        networks = [*policy_iteration(system, planned.box, discounts, width, samples, rng)]
-        # Unless training has settled, the last stage need not be the best.
-        best = min(networks[-stages // 4 :] if len(networks) == stages else networks[-1:], key=J)
-        gap = planned.gap(partial(system.bounded, best.rows))
+    for effort in ITERATIONS:
+        while True:
+            system.reach = planned.reach
+            best = _iterated(system, planned.box, judges, effort, rng, say)
+            policy = partial(system.bounded, best.rows)
+            run = LongRun(system, policy, judges)
+            if run.horizons() <= 1 or system.horizon == system.longest:
+                break
+            say(f"self-check: the task is not over after {system.horizon * system.dt:.3g} s")
+            system.horizon = min(2 * run.horizons() * system.horizon, system.longest)
+            planned = Planned(system, judges[:PLANS])
+        gap = RUINOUS if run.runs_away() else planned.gap(policy)
         verdict = f"is {100 * gap:.3g}% costlier than iLQR" if gap < RUINOUS else "runs away"
         say(f"self-check: the policy {verdict}")
         if gap <= FAILED_GAP:
@@ -149,6 +148,30 @@ def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> FullP
         f"the self-check failed: the policy {verdict}. Shrink the box to states from which the task"
         " can be done, or try another seed"
     )
+
+
+def _iterated(
+    system: System,
+    box: Array,
+    judges: Array,
+    effort: tuple[int, int, int],
+    rng: Generator,
+    say: Say,
+) -> FullPolicy:
+    """The policy from one run of policy iteration, in which V looks several horizons ahead."""
+
+    def J(network: FullPolicy) -> float:
+        policy = partial(system.bounded, network.rows)
+        cost = system.follow(policy, judges, system.horizon, system.discount)[1].mean()
+        return np.nan_to_num(cost, nan=np.inf)
+
+    width, samples, passes = effort
+    stages = DISCOUNTS + passes * system.horizon // system.stride  # each sees a stride further
+    say(f"training: up to {stages} stages of policy iteration, with {width} units a layer")
+    discounts = falling(system.discount, system.rate) + [system.discount] * (stages - DISCOUNTS)
+    networks = [*policy_iteration(system, box, discounts, width, samples, rng)]
+    # Unless training has settled, the last stage need not be the best.
+    return min(networks[-stages // 4 :] if len(networks) == stages else networks[-1:], key=J)
 
 
 def _integrator(objective: Objective) -> Function:
