@@ -6,8 +6,9 @@ A point x = (q, z) joins the n coordinates q and the extra inputs z, which stay 
 import numpy as np
 
 from ocrl.dynamics import Array, Function
+from ocrl.extensions.functions.arguments import as_vector
 from ocrl.extensions.functions.batching import batched
-from ocrl.extensions.functions.checked import as_vector, hessian, recorded
+from ocrl.extensions.functions.checked import hessian, recorded
 
 
 class Objective:

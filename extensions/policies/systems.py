@@ -13,15 +13,15 @@ import autograd.numpy as anp
 import numpy as np
 
 from ocrl.dynamics import Array, Function
-from ocrl.extensions.functions.arguments import indices, pair_of_bounds, positive, stated_controls
-from ocrl.extensions.functions.batching import batched
-from ocrl.extensions.functions.checked import (
-    Checked,
+from ocrl.extensions.functions.arguments import (
     as_vector,
-    recorded,
-    takes_step,
-    uses_each_control,
+    indices,
+    pair_of_bounds,
+    positive,
+    stated_controls,
 )
+from ocrl.extensions.functions.batching import batched
+from ocrl.extensions.functions.checked import Checked, recorded, takes_step, uses_each_control
 from ocrl.extensions.policies.objective import least_curvature
 
 MAX_CONTROLS = 6
