@@ -363,7 +363,8 @@ class Learner:
 
     def apply(self, plan: Plan, model: Model, data: list[Episode]) -> Episode:
         """Follow the plan. Once learning has no more to gain, try the best one with a hold."""
-        if final := plan if data[-1].held else self.final_plan(plan, data):
+        has_held = bool(data and data[-1].held)
+        if final := plan if has_held else self.final_plan(plan, data):
             return self.plant.hold(final)
         if not self.settings.end_early:
             return self.plant.follow(plan)
