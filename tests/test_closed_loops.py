@@ -291,6 +291,17 @@ def test_a_constraint_on_the_control_alone_never_gives_way():
     assert u[0] == pytest.approx(-np.sqrt(2), abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "limit",
+    [lambda x, u: anp.where(x[0] > 5, u[0] - 0.5, -1.0), lambda x, u: anp.maximum(u[0] - 3, 0)],
+)
+def test_a_constraint_that_does_not_depend_on_the_control_near_the_start(limit):
+    f = ocrl.rk4(lambda x, u: [x[1], u[0] - x[1]], 0.1)
+    task = to(0, cost=lambda x, u: 10 * (x[1] - 1.5) ** 2 + 0.01 * u @ u, u_bounds=None)
+    x, u = loop(f, ocrl.mpc(f, replace(task, constraints=limit)), [0, 0], 50)
+    assert x[-1, 0] > 5.5 and max(map(limit, x, u)) < 1e-6
+
+
 def test_the_planners_and_the_learner_still_refuse_such_a_start():
     for method in (ocrl.ilqr, ocrl.collocation, ocrl.mbrl):
         with pytest.raises(ValueError, match="outside x_bounds"):
@@ -350,6 +361,21 @@ def test_a_constant_load():
         ends[offset_free] = loop(lambda x, u: MASS(x, u - 1), control, [0, 0], 100)[0][-1, 0]
     assert ends[False] < 0.9 and ends[True] == pytest.approx(1, abs=1e-4)
     assert control(0, [1, 0]) == pytest.approx(0, abs=1e-3)  # a new run forgets the load
+
+
+def test_a_load_when_each_control_is_held_for_two_steps():
+    control, x = ocrl.mpc(MASS, to(1), offset_free=True), np.zeros(2)
+    for k in range(0, 120, 2):
+        u = control(k, x) - 1
+        x = MASS(MASS(x, u), u)
+    assert x[0] == pytest.approx(1, abs=1e-4)
+
+
+def test_a_load_that_only_the_heater_can_cancel_and_not_the_cooler():
+    f = ocrl.rk4(lambda x, u: u[0] + u[1] - x, 0.1)
+    task = to(0, x0=[0], u_bounds=([0, -2], [2, 0]), cost=lambda x, u: x @ x + 0.1 * u @ u)
+    x, _ = loop(lambda x, u: f(x, u) - 0.05, ocrl.mpc(f, task, offset_free=True), [0], 60)
+    assert abs(x[-1, 0]) < 1e-3
 
 
 def test_a_wind_that_no_control_cancels_directly():

@@ -5,7 +5,6 @@ A row of z joins the state and the control of one step.
 
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import autograd.numpy as anp
@@ -31,6 +30,7 @@ class CheckedProblem(Problem):
     final_cost: CheckedCost
     g: Any  # a `Checked` function, or None
     h: Any
+    probes: Array  # rows z, at which to find out what each entry of g depends on
 
     @property
     def functions(self) -> list[Checked]:
@@ -39,21 +39,16 @@ class CheckedProblem(Problem):
     def holding_control(self, f: Function, x: Array) -> Array:
         return equilibria.holding_control(f, self, x)
 
-    @cached_property
-    def _pairs(self) -> Array:
-        """Rows z, and then rows with the same states but other controls."""
-        n = len(self.x0)
-        z = self.g.z + self.g.scale * np.random.default_rng(0).normal(size=(16, len(self.g.z)))
-        return np.vstack([z, np.hstack([z[:, :n], z[::-1, n:]])])
-
     def of_the_state(self, k: int) -> Array:
         """Which entries of g do not depend on the control, at step k."""
-        one, other = self.g.values(self._pairs, k).reshape(2, len(self._pairs) // 2, -1)
+        n, z = len(self.x0), self.probes
+        other_u = np.hstack([z[:, :n], np.roll(z[:, n:], 1, axis=0)])
+        one, other = self.g.values(np.vstack([z, other_u]), k).reshape(2, len(z), -1)
         return ((one == other) | np.isnan(one + other)).all(axis=0)
 
     def of_the_control(self) -> Array:
         """(N + 1, p): which entries of g depend on the control alone, at each step."""
-        n, (z, other) = len(self.x0), self._pairs[:2]
+        n, (z, other) = len(self.x0), self.probes[:2]
         rows = z, np.append(other[:n], z[n:]), np.append(z[:n], other[n:])
         one, other_x, other_u = (self.g.values(np.tile(row, (self.steps + 1, 1))) for row in rows)
         return (one == other_x) & (one != other_u)
@@ -105,13 +100,15 @@ def checked_problem(task: Task) -> CheckedProblem:
     at_the_end = (x,), usual_size(task)[: len(x)], range(N, N + 1)
     final_cost = task.final_cost or (lambda x: 0 * x[0])
     h = task.final_equality
-    functions: dict[str, Any] = {
+    z = np.concatenate(generic_point(task))
+    added: dict[str, Any] = {
+        "probes": z + usual_size(task) * np.random.default_rng(0).normal(size=(16, len(z))),
         "cost": checked_cost(task, task.cost),
         "g": checked_constraints(task, task.constraints) if task.constraints else None,
         "h": Checked("final_equality(x)", h, None, *at_the_end) if h else None,
         "final_cost": CheckedCost("final_cost(x)", final_cost, 1, *at_the_end),
     }
-    return CheckedProblem(**{f.name: getattr(task, f.name) for f in fields(Problem)} | functions)
+    return CheckedProblem(**{f.name: getattr(task, f.name) for f in fields(Problem)} | added)
 
 
 def checked_cost(task: Problem, cost: Function) -> CheckedCost:

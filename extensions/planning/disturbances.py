@@ -15,11 +15,14 @@ from ocrl.ilqr import convex, wrap
 MEMORY = 0.2  # of the horizon: the estimate averages over so long, which smooths sensor noise
 
 
-def estimated(last: Iterate, x: Array) -> Offset:
-    """The offset, now that the plan `last` has led to the state x."""
+def estimated(last: Iterate, x: Array, steps: int) -> Offset:
+    """The offset, now that the first control of `last`, held for so many steps, has led to x."""
     tr, n = last.tr, last.tr.n
-    foreseen = first_rows(last)[1, :n]  # f(x, u) + d
-    d = tr.offset.d + wrap(x - foreseen, tr.problem.angles) / (1 + MEMORY * tr.N)
+    first, second = first_rows(last)
+    foreseen = second[:n]  # f(x, u) + d
+    for _ in range(steps - 1):
+        foreseen = tr.f.values(np.append(foreseen, first[n:])) + tr.offset.d
+    d = tr.offset.d + wrap(x - foreseen, tr.problem.angles) / (steps + MEMORY * tr.N)
     return Offset(d, steady_shift(last, d))
 
 
@@ -35,7 +38,9 @@ def steady_shift(last: Iterate, d: Array) -> Array:
     (after,), (F,) = tr.f.jacobians(z[None], 0)
     M = F - np.eye(*F.shape)  # how the drift of one step changes with z
     drift = d if problem.goal is None else d + wrap(after - z[:n], problem.angles) - M @ before
-    H = np.diag(1e-6 * last.scales.metric)  # decides between changes that cost the same
+    # Between changes that cost the same, prefer the controls that are far from their bounds.
+    room = np.minimum(last.point.z[0] - tr.low, tr.high - last.point.z[0]) / last.scales.size
+    H = np.diag(1e-6 * last.scales.metric / np.append(np.ones(n), room[n:].clip(1e-3, 1)))
     H[:n, :n] += convex(problem.cost.hessians(z[None], 0)[1])[0, :n, :n]
     MW = M.T * STIFF * last.scales.weights[:n]  # finite, for a drift that nothing can cancel
     return -np.linalg.solve(H + MW @ M, MW @ drift)

@@ -71,7 +71,8 @@ class MPC:
                     raise
                 at, trouble = self._solve(k, x.clip(*task.x_bounds))
             u = first_control(at)
-        self.k, self.last, self.trouble = k, at, trouble or broken_limit(at)
+        self.k, self.last = k, at
+        self.trouble = "; ".join(filter(None, [broken_limit(at), trouble])) or None
         self.failures += bool(self.trouble)
         if self.trouble and self.failures == 1:
             warnings.warn(
@@ -90,14 +91,18 @@ class MPC:
         """Take the user's functions as they are now, and estimate the disturbance."""
         last, self.last = self.last, None  # an error in a function ends the run
         changed = [fun for fun in self.functions if fun.update(k)]
-        g, h = self.problem.g in changed, self.problem.h in changed  # they may have other entries
-        if h or (g and not np.array_equal(self.problem.applies(), self.tr.g_applies)):
+        if self.problem.h in changed or (self.problem.g in changed and self._has_other_entries()):
             self._transcribe(self.tr.problem)
-        self.last = last if k and 0 <= k - self.k <= self.task.steps else None
-        if self.last is None:  # a new run
+        if not (last and k and 0 <= k - self.k <= self.task.steps):  # a new run
             self.tr = Transcription(self.f, self.problem)
-        elif self.offset_free and k == self.k + 1:
-            self.tr.offset = estimated(self.last, x)
+            return
+        self.last = last
+        if self.offset_free and k > self.k:
+            self.tr.offset = estimated(last, x, k - self.k)
+
+    def _has_other_entries(self) -> bool:
+        """Whether g binds other states or controls than the transcription takes it to."""
+        return not np.array_equal(self.problem.applies(), self.tr.g_applies)
 
     def _transcribe(self, problem: CheckedProblem) -> None:
         self.tr = Transcription(self.f, problem, offset=self.tr.offset)
@@ -106,9 +111,21 @@ class MPC:
         at, trouble = self._warm(self.last, k - self.k, x) if self.last else self._cold(x)
         while wider := widened(self.f, self.problem, self.tr.problem, *self.tr.split(at.point.z)):
             at, trouble = self._recover(wider, at.point.z)
+        if self._overlooked(at.point.z[0]):
+            at, trouble = self._recover(saturated(self.f, self.problem), at.point.z)
         if at.tr.penalty:
             return least_broken(at, trouble, partial(self._refined, limit=TRIAL))
         return at, trouble
+
+    def _overlooked(self, z: Array) -> bool:
+        """Whether z_0 breaks an entry of g that depends on u here, but at none of the probes."""
+        problem = self.problem
+        if not (problem.g and np.any(problem.g.values(z)[~self.tr.g_applies[0]] > KEPT)):
+            return False
+        self.problem = replace(problem, probes=np.vstack([z, problem.probes]))
+        if not (found := self._has_other_entries()):
+            self.problem = problem
+        return found
 
     def _cold(self, x: Array) -> Solved:
         task = self.task
@@ -147,7 +164,7 @@ class MPC:
             at, trouble = solve(at, history, limit, tolerance, roughness(tolerance))
             if trouble or is_usable(at):
                 return at, trouble
-        return at, broken_limit(at) or "its first step would break a limit"
+        return at, None if broken_limit(at) else "its first step would break a limit"
 
 
 def mpc(
