@@ -281,6 +281,14 @@ def test_a_start_beyond_a_limit_comes_back_as_fast_as_it_can(wall, unit):
     assert control.plan.converged
 
 
+def test_a_hard_shove_at_a_limit_is_solved_to_the_end(counted):
+    control = ocrl.mpc(MASS, to(1.2, x_bounds=(None, [1, None])))
+    x = loop(MASS, control, [0, 0], 20)[0][-1] + np.array([0, 2])
+    iterations = counted(interior_point, "filter_line_search")
+    control(20, x)
+    assert control.plan.x[:, 0].max() == pytest.approx(2, abs=1e-3) and len(iterations) < 150
+
+
 def test_a_constraint_on_the_control_alone_never_gives_way():
     task = ocrl.Task(
         x0=[1, 1, 1, 0.5], dt=0.1, steps=25, controls=2, cost=lambda x, u: x @ x + 0.1 * u @ u,

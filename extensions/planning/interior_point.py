@@ -50,7 +50,8 @@ def solve(
         enough = tolerance * magnitude(before.cost, scales.cost) / scales.cost
         stationary = firm and error < enough
         feasible = np.abs(at.point.residual / scales.extent).max() < feasibility
-        stuck = firm and (not (alpha or feasible) or multipliers_diverge(at, before, step))
+        halted = not alpha and not (stationary if at.tr.penalty else feasible)
+        stuck = firm and (halted or multipliers_diverge(at, before, step))
         downhill = off_the_saddle(at, newton) if stationary or stuck else None
 
         if stationary and downhill is not None:
