@@ -1,6 +1,8 @@
 """Deep Optimal Control with dynamics, through the public calls with defaults. Prints a table.
 
-python benchmarks/everywhere.py [part ...] [--seeds N]   # linear pendulum black_box step cartpole
+python benchmarks/everywhere.py [part ...] [--seeds N]
+
+The parts are linear, slow_mode, pendulum, black_box, step and cartpole.
 """
 
 import argparse
@@ -15,14 +17,14 @@ import autograd.numpy as anp
 import numpy as np
 from policies import row, span, table, timed
 from scipy import sparse
-from scipy.linalg import solve_discrete_are
+from scipy.linalg import expm, solve_discrete_are
 
 import ocrl
 from ocrl.commands import machines
 from ocrl.commands.everywhere import DISCOUNT, SETUPS, system_of, trial
 from ocrl.dynamics import Array, Function
 
-SEEDS = range(10)
+SEEDS, RESETS = range(10), 2000
 NODES, COARSE, FINE, SWEEPS = 301, 15, 71, 300  # of the grid: a side, controls twice, iterations
 
 
@@ -38,7 +40,23 @@ def random_lqr(n: int, m: int, seed: int, dt: float = 0.05) -> tuple[Function, F
     Q, R = (
         M @ M.T / len(M) + 0.1 * np.eye(len(M)) for M in (rng.normal(size=(k, k)) for k in (n, m))
     )
-    root = np.exp(-DISCOUNT * dt / 2)
+    return lqr(A, B, Q, R, DISCOUNT, dt)
+
+
+def fast_and_slow(slow: float, dt: float = 0.05) -> tuple[Function, Function, Array]:
+    """A mass with a time scale of 0.08 s, beside a state that grows at the rate `slow`.
+
+    That state is cheap and hard to move, but it outgrows the discount unless it is controlled.
+    """
+    A, B = np.diag([1, 0], 1) + np.diag([0, 0, slow]), np.array([[0, 0], [5, 0], [0, slow / 1.5]])
+    step = expm(dt * np.block([[A, B], [np.zeros((2, 5))]]))[:3]
+    return lqr(step[:, :3], step[:, 3:], np.diag([100, 1, 0.01]), 0.1 * np.eye(2), slow / 1.5, dt)
+
+
+def lqr(
+    A: Array, B: Array, Q: Array, R: Array, discount: float, dt: float
+) -> tuple[Function, Function, Array]:
+    root = np.exp(-discount * dt / 2)
     P = solve_discrete_are(root * A, root * B, dt * Q, dt * R)
     K = np.linalg.solve(dt * R / root**2 + B.T @ P @ B, B.T @ P @ A)
 
@@ -50,13 +68,24 @@ def random_lqr(n: int, m: int, seed: int, dt: float = 0.05) -> tuple[Function, F
 
 
 def lqr_error(n: int, m: int, seed: int) -> float:
-    cost, f, K = random_lqr(n, m, seed)
-    x = np.random.default_rng(0).uniform(-1, 1, (1000, n))
+    return policy_error(*random_lqr(n, m, seed), DISCOUNT, seed)
+
+
+def slow_error(slow: float, seed: int) -> float:
+    return policy_error(*fast_and_slow(slow), slow / 1.5, seed, worst=True)
+
+
+def policy_error(
+    cost: Function, f: Function, K: Array, discount: float, seed: int, worst: bool = False
+) -> float:
+    """The distance from u = -Kx as a share of it: of all controls together, or of the worst."""
+    x, axis = np.random.default_rng(0).uniform(-1, 1, (1000, K.shape[1])), 0 if worst else None
     try:
-        policy = ocrl.deep_oc(cost, -np.ones(n), np.ones(n), seed=seed, dynamics=f)
+        policy = ocrl.deep_oc(cost, -1 + 0 * x[0], 1, discount, seed, dynamics=f)
     except ValueError:
         return np.inf
-    return np.linalg.norm(policy(x) + x @ K.T) / np.linalg.norm(x @ K.T)
+    error, size = (np.linalg.norm(u, axis=axis) for u in (policy(x) + x @ K.T, x @ K.T))
+    return np.max(error / size)
 
 
 def linear() -> None:
@@ -66,10 +95,16 @@ def linear() -> None:
         report(name, "policy error < 1%", span(errors, ".3%"), seconds, errors < 0.01)
 
 
+def slow_mode() -> None:
+    errors, seconds = np.transpose([timed(slow_error, 0.15, seed) for seed in SEEDS])
+    name, target = "A slow, unstable state beside fast ones", "each control's error < 1%"
+    report(name, target, span(errors, ".3%"), seconds, errors < 0.01)
+
+
 def learned(name: str, seed: int) -> Any:
-    (f, task), (cost, high, _) = machines.builtin(name), SETUPS[name]
+    (f, task), setup = machines.builtin(name), SETUPS[name]
     limits = {"u_bounds": task.u_bounds, "angles": task.angles}
-    return ocrl.deep_oc(cost, -high, high, seed=seed, dynamics=f, **limits)
+    return ocrl.deep_oc(setup.with_wall, -setup.box, setup.box, seed=seed, dynamics=f, **limits)
 
 
 def grid_policy(name: str) -> Function:
@@ -134,25 +169,24 @@ def cartpole() -> None:
         return np.exp(-DISCOUNT * task.dt * k) * task.dt * cost(x, u)
 
     def planned(x0: Array) -> float:
-        """The best of iLQR's plan, and of collocation's to the upright pose on either side."""
-        free = {"x_bounds": None, "final_cost": None, "angles": (), "cost": discounted}
-        own = replace(task, x0=x0, steps=300, **free)
+        """The best of three plans within the track: with a free end, and upright on either side."""
+        own = replace(task, x0=x0, steps=300, final_cost=None, angles=(), cost=discounted)
         sides = [replace(own, goal=[0, turns * 2 * np.pi, 0, 0]) for turns in (0, np.sign(x0[1]))]
-        plans = [ocrl.collocation(f, side, tolerance=1e-4) for side in sides]
-        return min(p.cost for p in [ocrl.ilqr(f, own, tolerance=1e-4), *plans])
+        plans = [ocrl.collocation(f, t, tolerance=1e-4) for t in [*sides, replace(own, goal=None)]]
+        return min(plan.cost for plan in plans if task.inside(plan.x))
 
-    best = np.mean([planned(x0) for x0 in starts])
-    gaps, up, seconds = [], [], []
+    best, results = np.mean([planned(x0) for x0 in starts]), []
     for seed in SEEDS:
-        policy, s = timed(learned, "cartpole", seed)
-        gaps.append(trial("cartpole", lambda k, x, p=policy: p(x), starts)[1].mean() / best - 1)
-        up.append(
-            trial("cartpole", lambda k, x, p=policy: p(x), starts_of("cartpole", 1000))[2].mean()
-        )
-        seconds.append(s)
-    measured = f"{span(up, '.1%')} at the goal; {span(gaps, '+.1%')} on planning's {best:.3f}"
-    met = (np.array(up) >= 0.95) & (np.array(gaps) < 0.1) & (np.array(seconds) <= 90)
-    report("Cart-pole, true dynamics", "95% at the goal; within 10%; 90 s", measured, seconds, met)
+        policy, seconds = timed(learned, "cartpole", seed)
+        paths, _, up = trial("cartpole", lambda k, x, p=policy: p(x), starts_of("cartpole", 5000))
+        gap = trial("cartpole", lambda k, x, p=policy: p(x), starts)[1].mean() / best - 1
+        results.append((up.mean(), np.abs(paths[..., 0]).max(), gap, seconds))
+    up, furthest, gaps, seconds = np.transpose(results)
+    measured = f"{span(up, '.2%')} at the goal; {span(furthest, '.2f')} m from the middle at most;"
+    measured += f" {span(gaps, '+.1%')} on planning's {best:.3f}"
+    met = (up >= 0.95) & (furthest <= machines.TRACK) & (gaps < 0.1) & (seconds <= 90)
+    target = "95% at the goal; all within 1.5 m; within 10%; 90 s"
+    report("Cart-pole, true dynamics", target, measured, seconds, met)
 
 
 def from_gymnasium(env: Any, seed: int) -> tuple[Any, int]:
@@ -192,22 +226,21 @@ def black_box() -> None:
     import gymnasium
 
     env, results = gymnasium.make("Pendulum-v1"), []
+    envs = gymnasium.make_vec("Pendulum-v1", RESETS, vectorization_mode="sync")
     for seed in SEEDS:
         (policy, steps), seconds = timed(from_gymnasium, env, seed)
-        cost, upright = 0.0, 0
-        for reset in range(100):
-            observation, _ = env.reset(seed=reset)
-            for _ in range(200):
-                observation, reward, *_ = env.step(policy(state(observation)))
-                cost -= reward / 100
-            upright += np.all(np.abs(state(observation)) < [0.15, 0.5])
-        results.append((steps, upright, cost, seconds))
-    steps, up, cost, seconds = np.transpose(results)
-    measured = f"{span(steps, '.0f')} steps; {span(up, '.0f')} upright; cost {span(cost, '.1f')}"
-    met = (steps <= 600) & (up == 100) & (cost <= 136.9) & (seconds <= 30)
-    report(
-        "Pendulum-v1, a black box", "600 steps; 100 upright; 136.9; 30 s", measured, seconds, met
-    )
+        observations, costs = envs.reset(seed=0)[0], np.zeros(RESETS)  # the seeds are 0, 1, 2, ...
+        for _ in range(200):
+            observations, rewards, *_ = envs.step(policy(state(observations.T).T))
+            costs -= rewards
+        upright = np.all(np.abs(state(observations.T).T) < [0.15, 0.5], axis=1).mean()
+        results.append((steps, upright, costs[:100].mean(), costs.mean(), seconds))
+    steps, up, cost, overall, seconds = np.transpose(results)
+    measured = f"{span(steps, '.0f')} steps; {span(up, '.1%')} upright; cost {span(cost, '.1f')}"
+    measured += f", and {span(overall, '.1f')} on {RESETS:,} resets"
+    met = (steps <= 500) & (up == 1) & (cost <= 136.9) & (seconds <= 30)
+    target = "500 steps; all upright; cost 136.9; 30 s"
+    report("Pendulum-v1, a black box", target, measured, seconds, met)
 
 
 def step() -> None:
@@ -229,7 +262,9 @@ def step() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (linear, pendulum, black_box, step, cartpole)}
+    parts = {
+        part.__name__: part for part in (linear, slow_mode, pendulum, black_box, step, cartpole)
+    }
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seeds", type=int, default=len(SEEDS))

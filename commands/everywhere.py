@@ -38,6 +38,21 @@ class Setup(NamedTuple):
     cost: Function  # r(x, u), per second
     box: Array  # the upper corner of the states to train for; the lower one is its negative
     starts: Array  # likewise, of the states to try
+    wall: Function = lambda x: 0.0  # a steep cost that stands for the limits on the state
+
+    def with_wall(self, x: Array, u: Array) -> Array:
+        """What the policy is trained on. It is scored by `cost` alone."""
+        return self.cost(x, u) + self.wall(x)
+
+
+def end_of_the_track(x: Array) -> Array:
+    """Charges for where full braking would stop the cart, so that the policy turns in time.
+
+    It begins where the starts end. The rest of the track is a margin for the policy's errors.
+    """
+    position, velocity, braking = x[0], x[2], 10.0
+    stop = position + velocity * anp.abs(velocity) / (2 * braking)
+    return 1000 * anp.maximum(anp.abs(stop) - 0.8, 0) ** 2
 
 
 SETUPS = {
@@ -50,6 +65,7 @@ SETUPS = {
         lambda x, u: 2 * x[0] ** 2 + 25 * (1 - anp.cos(x[1])) + 0.01 * x[2:] @ x[2:] + 0.1 * u @ u,
         np.array([0.8, np.pi, 1, 3]),
         np.array([0.8, np.pi, 1, 3]),
+        end_of_the_track,
     ),
 }
 
@@ -57,14 +73,17 @@ SETUPS = {
 @cache
 def system_of(name: str) -> System:
     """The true plant, for scoring."""
-    (f, task), (cost, box, _) = machines.builtin(name), SETUPS[name]
-    return System(cost, f, -box, box, DISCOUNT, task.u_bounds, task.angles)
+    (f, task), setup = machines.builtin(name), SETUPS[name]
+    return System(setup.cost, f, -setup.box, setup.box, DISCOUNT, task.u_bounds, task.angles)
 
 
 def trial(
     name: str, control: Function, starts: Array, shove: float = 0.0
 ) -> tuple[Array, Array, Array]:
-    """control(k, rows) on the plant: paths (T + 1, S, n), their J, and which end at the goal."""
+    """control(k, rows) on the plant: paths (T + 1, S, n), their J, and which succeed.
+
+    Those end at the goal, and have kept within the task's x_bounds all the way.
+    """
     system, task = system_of(name), machines.builtin(name)[1]
     steps, kick = system.steps(SECONDS), shove * np.eye(len(task.x0))[-1]
 
@@ -73,24 +92,31 @@ def trial(
         return after + kick * (k == steps // 2), r
 
     _, x, J = zip(*rollouts(step, control, starts, steps, task.dt, DISCOUNT), strict=True)
-    return np.array([starts, *x]), J[-1], np.all(task.away(x[-1]) <= task.tolerance, axis=1)
+    paths, arrived = np.array([starts, *x]), np.all(task.away(x[-1]) <= task.tolerance, axis=1)
+    return paths, J[-1], arrived & within_bounds(name, paths)
+
+
+def within_bounds(name: str, paths: Array) -> Array:
+    task = machines.builtin(name)[1]
+    return np.array([task.inside(path) for path in paths.swapaxes(0, 1)])
 
 
 def learn(name: str, seed: int, folder: Path, say: Say) -> tuple[Any, Any, Any, list[Episode]]:
     """The single plan, the model, the policy, and every episode that the plant ran for them."""
-    (f, task), (cost, box, starts) = machines.builtin(name), SETUPS[name]
+    (f, task), setup = machines.builtin(name), SETUPS[name]
+    cost, box, starts = setup.with_wall, setup.box, setup.starts
     plant, rng = batched(f, *generic_point(task)), np.random.default_rng([seed, 1])
     run = ocrl.mbrl(plant, task, seed, on_episode=lambda e: say(f"{e.seconds:.1f} s: {e.outcome}"))
     demos.write(name, run.episodes if run.interrupted else [], run.model, None, folder)
     if run.interrupted:
         raise run.episodes[-1].fault or KeyboardInterrupt
-    model, data, free = run.model, [*run.episodes], replace(task, x_bounds=None)
+    model, data = run.model, [*run.episodes]
     limits = {"u_bounds": task.u_bounds, "angles": task.angles}
     for left in reversed(range(ROUNDS)):
         policy = deep_oc(cost, -box, box, DISCOUNT, seed, dynamics=model, say=say, **limits)
         x0 = rng.uniform(-starts, starts, (CHECKS, len(starts)))
         real, foreseen = (
-            [ocrl.simulate(g, policy, free, x0=x) for x in x0] for g in (plant, model)
+            [ocrl.simulate(g, policy, task, x0=x) for x in x0] for g in (plant, model)
         )
         data += real
         error = sum(abs(a.cost / b.cost - 1) for a, b in zip(real, foreseen, strict=True)) / CHECKS
@@ -109,7 +135,7 @@ def everywhere(name: str, seed: int, folder: Path, say: Say) -> Result:
     task, high = machines.builtin(name)[1], SETUPS[name].starts
     starts = np.random.default_rng([seed, 2]).uniform(-high, high, (STARTS, len(high)))
     paths, costs, arrived = trial(name, lambda k, x: policy(x), starts)
-    mpc = ocrl.mpc(model, replace(task, steps=task.steps // 2, x_bounds=None))
+    mpc = ocrl.mpc(model, replace(task, steps=task.steps // 2))
     controls = {"policy": lambda k, x: policy(x), "single plan": plan, "MPC": mpc}
     compared, shown = {}, {}
     for label, control in controls.items():
@@ -127,17 +153,20 @@ def everywhere(name: str, seed: int, folder: Path, say: Say) -> Result:
     seconds = sum(e.seconds for e in data)
     summary = {"success": bool(arrived.mean() >= ENOUGH), "machine": name, "seed": seed}
     summary |= {"interaction_s": seconds, "starts": STARTS, "at_goal": int(arrived.sum())}
+    summary |= {"out_of_bounds": int(np.sum(~within_bounds(name, paths)))}
     summary |= {"cost": costs.mean(), "gap": policy.gap, "compared": compared}
     sentence = (
         f"After {seconds:.1f} s of interaction, the policy reached the goal from {arrived.sum()} of"
         f" {STARTS} starts, at a mean cost of {costs.mean():.4g}."
     )
+    if np.isfinite(task.x_bounds).any():
+        sentence += f" It left the track from {summary['out_of_bounds']} of them."
 
     def figures() -> Iterator[tuple[str, Any]]:
         from ocrl.commands import everywhere_plots as plots  # Matplotlib is slow to import
 
         yield "phase_plane", plots.phase_plane(name, system_of(name), policy, paths)
         yield "comparison", plots.comparison(system_of(name), shown)
-        yield "fan", plots.fan(machines.drawing(name), paths, task.dt)
+        yield "fan", plots.fan(machines.drawing(name), paths, task)
 
     return Result(summary, sentence, figures)

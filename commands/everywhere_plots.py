@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from ocrl.commands import machines
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.policies.systems import System
+from ocrl.ilqr import Problem
 from ocrl.plots import BLUE, FPS, GREEN, ORANGE, Animation, new_figure
 
 ROLLOUTS, FAN, FAN_SECONDS = 8, 24, 5.0  # paths that a figure can hold, and the animation
@@ -51,19 +52,22 @@ def comparison(system: System, shown: dict[str, Array]) -> Figure:
     return figure
 
 
-def fan(draw: Function, paths: Array, dt: float) -> Animation:
+def fan(draw: Function, paths: Array, task: Problem) -> Animation:
+    dt, ends = task.dt, [bound[0] for bound in task.x_bounds]
     steps = np.arange(0, FAN_SECONDS / dt, 1 / FPS / dt).astype(int)
     points = np.array([[draw(x) for x in paths[k, :FAN]] for k in steps])
     figure = Figure(figsize=(6.4, 5.2))  # a fixed layout: solving one for each frame is slow
     ax = figure.add_axes((0, 0, 1, 0.9), aspect="equal", adjustable="datalim", frame_on=False)
     ax.update_datalim(points.reshape(-1, 2))
+    if np.isfinite(ends).all():
+        ax.plot(ends, [0, 0], "|-", color="0.4", ms=20, mew=3)  # the track
     poles = ax.plot(*points[0].T, "o-", lw=3, alpha=0.7)
     ax.set(xticks=[], yticks=[])
 
     def show(frame: int) -> list:
         ax.set_title(f"One policy, {FAN} starts: t = {steps[frame] * dt:.1f} s")
-        for pole, ends in zip(poles, points[frame], strict=True):
-            pole.set_data(*ends.T)
+        for pole, joints in zip(poles, points[frame], strict=True):
+            pole.set_data(*joints.T)
         return [ax.title, *poles]
 
     return Animation(figure, show, [*range(len(steps))], 1000 / FPS)

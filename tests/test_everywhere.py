@@ -1,11 +1,13 @@
 """Deep Optimal Control with dynamics, against the discounted LQR and a solution on a grid."""
 
 import json
+from dataclasses import replace
+from functools import partial
 
 import autograd.numpy as anp
 import numpy as np
 import pytest
-from everywhere import lqr_error, starts_of
+from everywhere import fast_and_slow, lqr_error, slow_error, starts_of
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -42,6 +44,16 @@ def test_random_linear_plants_get_the_discounted_lqr(small):
     check()
 
 
+def test_time_scales_up_to_a_hundredfold_apart_get_the_discounted_lqr(small):
+    @settings(max_examples=2)
+    @given(st.floats(0.5, 2), st.integers(0, 10_000))
+    @example(0.12, 0)  # 8 s against 0.08 s
+    def check(slow, seed):
+        assert slow_error(slow, seed) < 0.01
+
+    check()
+
+
 def test_an_integrator_agrees_with_the_papers_form(small):
     def cost(q, v):
         return anp.cosh(q[0] - 0.3) + v @ v - 7
@@ -71,10 +83,16 @@ def test_the_self_check_sees_an_instability_that_is_too_slow_for_its_plans():
     assert planned.gap(lambda x: 0 * x) > 1 and planned.gap(lambda x: -30 * x) < 1e6
 
 
+def test_the_self_check_sees_a_runaway_that_is_a_hundred_times_slower_than_the_rest():
+    (cost, f, K), one = fast_and_slow(0.12), np.ones(3)
+    planned = Planned(System(cost, f, -one, one, 0.08, None, ()), one[None])
+    assert planned.gap(lambda x: -x @ K.T) < 0.01 and planned.gap(lambda x: -x @ K.T * [1, 0]) > 1
+
+
 def test_a_failed_self_check_is_an_error(monkeypatch):
     monkeypatch.setattr(policies, "ITERATIONS", ((2, 20, 0),))
     monkeypatch.setattr(policies, "PLANS", 3)
-    (f, _), (cost, box, _) = machines.builtin("pendulum"), everywhere.SETUPS["pendulum"]
+    (f, _), (cost, box, *_) = machines.builtin("pendulum"), everywhere.SETUPS["pendulum"]
     with pytest.raises(ValueError, match="self-check failed"):
         ocrl.deep_oc(cost, -box, box, dynamics=f, u_bounds=(-3.5, 3.5), angles=[0])
 
@@ -120,6 +138,30 @@ def test_a_wrong_model_is_refitted_where_the_policy_goes(monkeypatch, tmp_path):
     _, model, _, data = everywhere.learn("pendulum", 0, tmp_path, lambda line: None)
     assert len(data) >= 2 * everywhere.CHECKS
     assert model([3, 1], [1]) == pytest.approx(f([3, 1], [1]), abs=0.005)
+
+
+def test_a_cart_that_has_been_off_its_track_does_not_count():
+    f, task = machines.builtin("cartpole")
+    hold = ocrl.ilqr(f, replace(task, x0=np.zeros(4)))
+    starts = np.array([[1.0, 0, 0, 0], [1.45, 0, 1, 0]])
+    paths, _, up = everywhere.trial(
+        "cartpole", lambda k, x: np.array([*map(partial(hold, 0), x)]), starts
+    )
+    assert np.abs(paths[-1]).max() < 0.01 and up.tolist() == [True, False]
+
+
+def test_the_cart_is_trained_to_brake_before_the_end_of_its_track(monkeypatch, tmp_path):
+    def train(cost, *args, **options):
+        there, back = (cost(np.array([0.7, 0, v, 0]), np.zeros(1)) for v in (4, -4))
+        assert there > 100 * back
+        return lambda x: np.zeros(1)
+
+    run = ocrl.Run(None, machines.builtin("cartpole")[0], [], True, "")
+    monkeypatch.setattr(everywhere.demos, "write", lambda *args: None)
+    monkeypatch.setattr(ocrl, "mbrl", lambda *args, **options: run)
+    monkeypatch.setattr(everywhere, "deep_oc", train)
+    *_, data = everywhere.learn("cartpole", 0, tmp_path, lambda line: None)
+    assert "left x_bounds" in [episode.ending for episode in data]
 
 
 @pytest.fixture(scope="module")

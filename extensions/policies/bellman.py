@@ -26,15 +26,16 @@ from ocrl.extensions.policies.continuation import lattice
 from ocrl.extensions.policies.policy import FullPolicy
 from ocrl.extensions.policies.systems import System
 
-PROBE = 0.2  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
+PROBE = 0.5  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
 OVERSHOOT = 0.3  # of the reach: so far past its bound, a control stays there despite fitting errors
 FRESH = 0.4  # the share of the samples that start anew at each stage; the rest follow the policy
 FAR = 3  # half-widths of the box of the plans: a sample that gets further has run away
 RESTING = 0.1  # the share of fresh samples at rest: enough to count beside all the others
 SLOWEST, CANDIDATES = 200, 200_000  # at rest are the states that move least, of so many
-LIFT = 0.1  # of V's mean: errors count relative to V plus this, so most near the goal
+LIFT = 0.02  # of V's upper quartile: errors count relative to V plus this, so most near the goal
 SURVEYED = 4  # samples for each one that is fitted: a rollout costs less than a row of the fit
 STEPS, DAMPING = 2, 1e-5  # of a stage's fit: a short step, so that it keeps what others taught it
+LONGER = 1.3  # than in the last stage: the rollouts that V is fitted to, if a mode is slow
 SETTLED = 3e-4  # of the controls' size: a Newton step that needs no further stage
 
 
@@ -61,21 +62,24 @@ def policy_iteration(
 
     fit_V = _fitter(value_error, N, rng, terms.weights, pi.low, np.ones(1))
     fit_pi = _fitter(policy_error, N, rng, pi.weights, pi.low, reach, reach, np.eye(m))
-    V, controls = batched(value, terms.weights, pi.low), batched(pi.velocity, pi.weights, pi.low)
+    values = batched(value, terms.weights, pi.low)
+    controls = batched(pi.velocity, pi.weights, pi.low)
+
+    def V(x: Array) -> Array:
+        return unit * values(terms.weights, x)[:, 0]
+
     draw = _sampler(system, box, rng)
     x, unit = draw(SURVEYED * N), 0.0  # V starts as 0
+    stride = system.ahead
     for discount in discounts:
+        if discount == discounts[-1]:  # a long rollout needs a policy that holds the fast modes
+            stride = min(int(np.ceil(LONGER * stride)), system.stride)
         policy = partial(system.bounded, partial(controls, pi.weights))
         u = policy(x)
-        ends, J, kept = try_controls(system, policy, x, u, discount)
-        Q = J + kept * unit * V(terms.weights, ends.reshape(-1, n)).reshape(J.shape)
-        target = Q[0]
-        if more := system.stride - system.ahead:  # a slow mode needs longer rollouts
-            last, later = system.follow(policy, ends[0], more, discount)
-            later += np.exp(-discount * system.dt * more) * unit * V(terms.weights, last)[:, 0]
-            target = J[0] + kept * later
+        ends, target = look_ahead(system, policy, V, x, stride + 1, discount)
+        Q = try_controls(system, policy, V, x, u, discount)
         target = target - target.min()  # a constant in V changes no control
-        target += LIFT * (target.mean() or 1.0)
+        target += LIFT * (np.quantile(target, 0.75) or 1.0)
         unit = target.mean()
         terms = replace(terms, weights=fit_V(terms.weights, x, target[:, None] / unit))
         better, L = newton_step(system, u, Q / target)
@@ -86,31 +90,39 @@ def policy_iteration(
         change = (better.clip(low, high) - u).std(axis=0)
         if discount == discounts[-1] and np.all(change < SETTLED * u.std(axis=0)):
             return
-        x = system.wrapped(ends[0])
+        x = system.wrapped(ends)
         anew = (rng.random(len(x)) < FRESH) | np.any(np.abs(Policy.inputs(pi, x)) > FAR, axis=1)
         x[anew] = draw(anew.sum())
 
 
-def try_controls(
-    system: System, policy: Function, x: Array, u: Array, discount: float
-) -> tuple[Array, Array, float]:
-    """From each of N rows x: one step with u or a control near it, and then more under the policy.
+def look_ahead(
+    system: System, policy: Function, V: Function, x: Array, steps: int, discount: float
+) -> tuple[Array, Array]:
+    """From each row of x: the state after so many steps, and their cost with V for the rest."""
+    ends, J = system.follow(policy, x, steps, discount)
+    J += np.exp(-discount * system.dt * steps) * V(ends)
+    if not (finite := np.isfinite(J + ends.sum(axis=1))).all():
+        start = x[finite.argmin()]
+        raise ValueError(f"the dynamics or the cost are not finite on a path from {start}")
+    return ends, J
 
-    Returns where these end (options, N, n), what they cost (options, N), and the discount by then.
-    The options are u, each control raised, each lowered, and each pair raised.
+
+def try_controls(
+    system: System, policy: Function, V: Function, x: Array, u: Array, discount: float
+) -> Array:
+    """Q (options, N) at N rows x: one step with a control near u, and then more under the policy.
+
+    The options are a centre, each control raised, each lowered, and each pair raised. The centre
+    is u, or as near to it as the bounds let the others be.
     """
     h, (low, high), gamma = PROBE * system.reach, system.bounds, np.exp(-discount * system.dt)
     moves = [0 * h, *np.diag(h), *-np.diag(h), *map(sum, combinations(np.diag(h), 2))]
     centre = u.clip(low + h, high - h)
     options = centre + np.array(moves)[:, None]
     after, r = system.step(np.tile(x, (len(moves), 1)), np.vstack(options))
-    ends, later = system.follow(policy, after, system.ahead, discount)
+    _, later = look_ahead(system, policy, V, after, system.ahead, discount)
     r = r + np.ravel(moves @ (system.curvature * (u - centre)).T)  # r's slope at u, not beside it
-    J = r * system.dt + gamma * later
-    if not np.isfinite(J + ends.sum(axis=1)).all():
-        start = x[np.isfinite(J + ends.sum(axis=1)).argmin() % len(x)]
-        raise ValueError(f"the dynamics or the cost are not finite on a path from {start}")
-    return ends.reshape(-1, *x.shape), J.reshape(-1, len(x)), gamma ** (system.ahead + 1)
+    return (r * system.dt + gamma * later).reshape(-1, len(x))
 
 
 def newton_step(system: System, u: Array, Q: Array) -> tuple[Array, Array]:
@@ -129,10 +141,12 @@ def newton_step(system: System, u: Array, Q: Array) -> tuple[Array, Array]:
     curvature = np.abs(curvature) + np.linalg.norm(slope, axis=1, keepdims=True) + 1e-12
     L = (axes * np.sqrt(curvature)[:, None]).mT
     H, (least, most), step = L.mT @ L, (system.bounds[:, None] - u) / reach, np.zeros_like(u)
+    unbounded = np.zeros_like(u)
     for i in [*range(m)] * m**2:  # coordinate descent keeps the bounds, on all rows at once
         change = (slope[:, i] + np.sum(H[:, i] * step, axis=1)) / H[:, i, i]
-        step[:, i] = np.clip(step[:, i] - change, least[:, i], most[:, i])
-    better = u + reach * (step + OVERSHOOT * np.select([step == least, step == most], [-1, 1]))
+        unbounded[:, i] = step[:, i] - change
+        step[:, i] = unbounded[:, i].clip(least[:, i], most[:, i])
+    better = u + reach * unbounded.clip(least - OVERSHOOT, most + OVERSHOOT)
     return better, L / np.sqrt(curvature.mean())
 
 
