@@ -14,7 +14,7 @@ from peers import casadi_mpc, casadi_ode, fatrop_mpc, on_symbols
 import ocrl
 from ocrl.commands import machines
 
-STEPS = 120
+STEPS, REPEATS = 120, 7
 
 
 def cart_pole(moved=None):
@@ -42,7 +42,7 @@ def quadrotor(moved=None):
 
 
 def closed_loop(f, control, task, moved=None):
-    """The cost, and the mean milliseconds of a step after the first. Velocities get kicks."""
+    """The cost, and the milliseconds of each step after the first. Velocities get kicks."""
     p, x, cost, times = len(task.x0) // 2, task.x0, 0.0, []
     kicks = np.pad(np.random.default_rng(0).normal(0, 0.02, (STEPS, p)), [(0, 0), (p, 0)])
     for k, kick in enumerate(kicks):
@@ -54,7 +54,7 @@ def closed_loop(f, control, task, moved=None):
         cost += task.cost(x, u)
         x = f(x, u) + kick
     assert not getattr(control, "failures", 0)
-    return cost + task.final_cost(x), 1e3 * np.mean(times[1:])
+    return cost + task.final_cost(x), 1e3 * np.array(times[1:])
 
 
 def run(machine, horizon, peer=None, moving=False):
@@ -62,6 +62,13 @@ def run(machine, horizon, peer=None, moving=False):
     f, task, ode, costs = machine(moved)
     task = replace(task, steps=horizon)
     return closed_loop(f, peer(ode, task, *costs) if peer else ocrl.mpc(f, task), task, moved)
+
+
+def compare(machine, horizon, columns):
+    """Each column's cost and mean time. A step counts with the least time of its repeats."""
+    runs = [[run(machine, horizon, **how) for how in columns] for _ in range(REPEATS)]
+    times = np.array([[ms for _, ms in repeat] for repeat in runs])
+    return [cost for cost, _ in runs[0]], times.min(axis=0).mean(axis=1)
 
 
 COLUMNS = {
@@ -77,8 +84,7 @@ if __name__ == "__main__":
     print("|---" * (len(COLUMNS) + 4) + "|")
     for machine in (cart_pole, quadrotor):
         for horizon in (20, 50, 200):
-            runs = [[run(machine, horizon, **how) for how in COLUMNS.values()] for _ in range(3)]
-            costs, ms = np.min(runs, axis=0).T
+            costs, ms = compare(machine, horizon, COLUMNS.values())
             cells = [f"{t:.2f} ({J / costs[2] - 1:+.2%})" for J, t in zip(costs, ms, strict=True)]
             cells[-1:] = f"{ms[-1]:.2f}", f"{ms[1] / ms[0]:.2f}", f"{ms[-1] / ms[0]:.2f}"
             print(f"| {machine.__name__} | {horizon} |", " | ".join(cells), "|", flush=True)

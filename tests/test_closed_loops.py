@@ -205,6 +205,18 @@ def test_constraints_that_come_and_go():
     assert not control.failures
 
 
+def test_a_limit_on_the_state_that_becomes_one_on_the_control_and_back():
+    weights = np.array([1.0, 0])
+    control = ocrl.mpc(MASS, to(2, constraints=lambda x, u: weights @ anp.array([x[0], u[0]]) - 1))
+    loop(MASS, control, [0, 0], 2)
+    weights[:] = 0, 1
+    x, u = loop(MASS, control, [0, 0], 3, first=2)
+    weights[:] = 1, 0
+    x, _ = loop(MASS, control, x[-1], 40, first=5)
+    assert u.max() == pytest.approx(1, abs=1e-3) and x[:, 0].max() == pytest.approx(1, abs=1e-3)
+    assert control.failures == 0
+
+
 def test_a_setpoint_that_drifts_keeps_the_warm_start(counted):
     f, task = pendulum(steps=60)
     setpoint, steps, work = np.zeros(2), counted(interior_point, "inertia_correction"), []

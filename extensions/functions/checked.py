@@ -215,23 +215,19 @@ class Checked:
         if not (self.slow or self.schedule):
             self.schedule = self._schedule()
 
-    def update(self, start: int) -> bool:
-        """Take the function as it is now, for a horizon from the step `start`, as MPC must.
-
-        Returns whether anything may differ from before.
-        """
+    def update(self, start: int) -> None:
+        """Take the function as it is now, for a horizon from the step `start`, as MPC must."""
         now = snapshot(self.user)
         edited = now is None or now != self.snapshot
         shift = start - self.start if self.timed else 0
         if not (edited or shift):
-            return False
+            return
         self.start, self.snapshot = start, None  # until it has been recorded without an error
         self.steps = range(self.steps.start + shift, self.steps.stop + shift)
         if not self._takes_new_constants(edited):
             self._set_up()
             self.watch()
         self.snapshot = now
-        return True
 
     def _takes_new_constants(self, edited: bool) -> bool:
         """Whether the function still makes the same calls, so that only the table is new."""

@@ -90,8 +90,10 @@ class MPC:
     def _update(self, k: int, x: Array) -> None:
         """Take the user's functions as they are now, and estimate the disturbance."""
         last, self.last = self.last, None  # an error in a function ends the run
-        changed = [fun for fun in self.functions if fun.update(k)]
-        if self.problem.h in changed or (self.problem.g in changed and self._has_other_entries()):
+        sizes = [fun.size for fun in self.functions]
+        for fun in self.functions:
+            fun.update(k)
+        if sizes != [fun.size for fun in self.functions]:  # a constraint has come or gone
             self._transcribe(self.tr.problem)
         if not (last and k and 0 <= k - self.k <= self.task.steps):  # a new run
             self.tr = Transcription(self.f, self.problem)
@@ -99,10 +101,6 @@ class MPC:
         self.last = last
         if self.offset_free and k > self.k:
             self.tr.offset = estimated(last, x, k - self.k)
-
-    def _has_other_entries(self) -> bool:
-        """Whether g binds other states or controls than the transcription takes it to."""
-        return not np.array_equal(self.problem.applies(), self.tr.g_applies)
 
     def _transcribe(self, problem: CheckedProblem) -> None:
         self.tr = Transcription(self.f, problem, offset=self.tr.offset)
@@ -118,14 +116,15 @@ class MPC:
         return at, trouble
 
     def _overlooked(self, z: Array) -> bool:
-        """Whether z_0 breaks an entry of g that depends on u here, but at none of the probes."""
+        """Whether z_0 breaks an entry of g that was taken not to depend on u, but does here."""
         problem = self.problem
         if not (problem.g and np.any(problem.g.values(z)[~self.tr.g_applies[0]] > KEPT)):
             return False
-        self.problem = replace(problem, probes=np.vstack([z, problem.probes]))
-        if not (found := self._has_other_entries()):
-            self.problem = problem
-        return found
+        probed = replace(problem, probes=np.vstack([z, problem.probes]))
+        if np.array_equal(probed.applies(), self.tr.g_applies):
+            return False
+        self.problem = probed
+        return True
 
     def _cold(self, x: Array) -> Solved:
         task = self.task

@@ -27,8 +27,8 @@ from ocrl.extensions.policies.policy import FullPolicy
 from ocrl.extensions.policies.systems import System
 
 PROBE = 0.5  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
-OVERSHOOT = 0.3  # of the reach: so far past its bound, a control stays there despite fitting errors
-FRESH = 0.4  # the share of the samples that start anew at each stage; the rest follow the policy
+OVERSHOOT = 0.6  # of the reach: so far past its bound, a control stays there despite fitting errors
+FRESH = 0.6  # the share of the samples that start anew at each stage; the rest follow the policy
 FAR = 3  # half-widths of the box of the plans: a sample that gets further has run away
 RESTING = 0.1  # the share of fresh samples at rest: enough to count beside all the others
 SLOWEST, CANDIDATES = 200, 200_000  # at rest are the states that move least, of so many
