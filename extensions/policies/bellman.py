@@ -28,11 +28,11 @@ from ocrl.extensions.policies.systems import System
 
 PROBE = 0.5  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
 OVERSHOOT = 0.6  # of the reach: so far past its bound, a control stays there despite fitting errors
-FRESH = 0.6  # the share of the samples that start anew at each stage; the rest follow the policy
+FRESH = 0.4  # the share of the samples that start anew at each stage; the rest follow the policy
 FAR = 3  # half-widths of the box of the plans: a sample that gets further has run away
 RESTING = 0.1  # the share of fresh samples at rest: enough to count beside all the others
 SLOWEST, CANDIDATES = 200, 200_000  # at rest are the states that move least, of so many
-LIFT = 0.02  # of V's upper quartile: errors count relative to V plus this, so most near the goal
+LIFT = 0.004  # of V's upper quartile: errors count relative to V plus this, so most near the goal
 SURVEYED = 4  # samples for each one that is fitted: a rollout costs less than a row of the fit
 STEPS, DAMPING = 2, 1e-5  # of a stage's fit: a short step, so that it keeps what others taught it
 LONGER = 1.3  # than in the last stage: the rollouts that V is fitted to, if a mode is slow
