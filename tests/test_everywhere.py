@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import ocrl
 from ocrl.commands import everywhere, machines
 from ocrl.extensions.policies import training as policies
-from ocrl.extensions.policies.planned import Planned
+from ocrl.extensions.policies.planned import LongRun, Planned
 from ocrl.extensions.policies.systems import System
 
 
@@ -95,6 +95,26 @@ def test_a_failed_self_check_is_an_error(monkeypatch):
     (f, _), (cost, box, *_) = machines.builtin("pendulum"), everywhere.SETUPS["pendulum"]
     with pytest.raises(ValueError, match="self-check failed"):
         ocrl.deep_oc(cost, -box, box, dynamics=f, u_bounds=(-3.5, 3.5), angles=[0])
+
+
+@pytest.mark.parametrize("rate", [1, 0.15])
+def test_starts_that_no_control_can_hold_are_named(small, rate):
+    f = ocrl.rk4(lambda x, u: [rate * (x[0] + u[0]), 20 * u[1]], 0.1)
+    with pytest.raises(ValueError, match="Shrink the box"):
+        ocrl.deep_oc(bowl, [-1, -1], 1, 0.2, dynamics=f, u_bounds=([-0.9, -1], [0.9, 1]))
+
+
+def test_a_constant_load_needs_no_longer_horizon():
+    f, one = ocrl.rk4(lambda x, u: [u[0] + x[1], 0 * x[1]], 0.1), np.ones(2)
+    starts = np.random.default_rng(0).uniform(-1, 1, (5, 2))
+    system = System(bowl, f, -one, one, 0.001, None, ())
+    assert LongRun(system, lambda x: -x.sum(axis=1, keepdims=True), starts).horizons() == 1
+
+
+def test_a_state_that_is_left_to_grow_is_a_warning(small):
+    f = ocrl.rk4(lambda x, u: 0.12 * x + 0.01 * u, 0.5)
+    with pytest.warns(UserWarning, match="Lower the discount"):
+        ocrl.deep_oc(bowl, -1, 1, dynamics=f)
 
 
 def test_the_cost_sees_angles_within_half_a_turn():

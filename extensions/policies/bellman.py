@@ -24,6 +24,7 @@ from ocrl.extensions.functions.batching import batched
 from ocrl.extensions.functions.least_squares import RecordedTrainer
 from ocrl.extensions.policies.continuation import lattice
 from ocrl.extensions.policies.policy import FullPolicy
+from ocrl.extensions.policies.self_check import RUINOUS
 from ocrl.extensions.policies.systems import System
 
 PROBE = 0.5  # of a control's reach: slopes over this width see past a kink, and a ridge nearby
@@ -35,7 +36,7 @@ SLOWEST, CANDIDATES = 200, 200_000  # at rest are the states that move least, of
 LIFT = 0.004  # of V's upper quartile: errors count relative to V plus this, so most near the goal
 SURVEYED = 4  # samples for each one that is fitted: a rollout costs less than a row of the fit
 STEPS, DAMPING = 2, 1e-5  # of a stage's fit: a short step, so that it keeps what others taught it
-LONGER = 1.3  # than in the last stage: the rollouts that V is fitted to, if a mode is slow
+LONGER = 1.3  # each stage's rollouts are this many times as long as the last, if a mode is slow
 SETTLED = 3e-4  # of the controls' size: a Newton step that needs no further stage
 
 
@@ -77,6 +78,8 @@ def policy_iteration(
         policy = partial(system.bounded, partial(controls, pi.weights))
         u = policy(x)
         ends, target = look_ahead(system, policy, V, x, stride + 1, discount)
+        if unit and not target.max() < RUINOUS:  # some paths run away, and no fit can follow them
+            return
         Q = try_controls(system, policy, V, x, u, discount)
         target = target - target.min()  # a constant in V changes no control
         target += LIFT * (np.quantile(target, 0.75) or 1.0)
@@ -100,11 +103,7 @@ def look_ahead(
 ) -> tuple[Array, Array]:
     """From each row of x: the state after so many steps, and their cost with V for the rest."""
     ends, J = system.follow(policy, x, steps, discount)
-    J += np.exp(-discount * system.dt * steps) * V(ends)
-    if not (finite := np.isfinite(J + ends.sum(axis=1))).all():
-        start = x[finite.argmin()]
-        raise ValueError(f"the dynamics or the cost are not finite on a path from {start}")
-    return ends, J
+    return ends, J + np.exp(-discount * system.dt * steps) * V(ends)
 
 
 def try_controls(
@@ -121,6 +120,9 @@ def try_controls(
     options = centre + np.array(moves)[:, None]
     after, r = system.step(np.tile(x, (len(moves), 1)), np.vstack(options))
     _, later = look_ahead(system, policy, V, after, system.ahead, discount)
+    if not (finite := np.isfinite(later)).all():
+        start = x[finite.argmin() % len(x)]
+        raise ValueError(f"the dynamics or the cost are not finite on a path from {start}")
     r = r + np.ravel(moves @ (system.curvature * (u - centre)).T)  # r's slope at u, not beside it
     return (r * system.dt + gamma * later).reshape(-1, len(x))
 

@@ -16,6 +16,7 @@ LIMITS = 25, 1e-3  # iLQR's iterations and tolerance
 TRUSTED = 2 / 3  # of a plan: the rest is short-sighted, since its horizon is about to end
 LATE = 2  # times the longest horizon: by then the discount has ended any cost that is finite
 STILL = 1e-4  # half-widths of the box in the longest horizon: a state that moves less is at rest
+PLAIN = 1e4  # times more cost in each horizon: training needs no longer one to see this runaway
 OVER = 3e-3  # of J: a task is over when so little of its cost is still to come
 
 
@@ -28,7 +29,7 @@ class LongRun:
 
     def __init__(self, system: System, policy: Function, x: Array) -> None:
         N, costs = system.horizon, []
-        count = 4 * int(np.ceil(LATE * system.longest / N / 4))
+        count = 4 * int(np.ceil(LATE * system.longest / N / 4))  # of horizons, in four quarters
         while len(costs) < count:
             before = x
             x, J = system.follow(policy, x, N, system.discount)
@@ -44,13 +45,20 @@ class LongRun:
         *_, earlier, last = parts.reshape(4, -1).sum(axis=1)  # its third and fourth quarter
         return not last <= earlier < RUINOUS
 
+    def keeps_growing(self) -> bool:
+        """Whether the cost still rises at the end, by more than it differs between the starts."""
+        middle, last = self.costs[[len(self.costs) // 2, -1]].mean(axis=1)
+        return last - middle > np.ptp(self.costs[0])
+
     def horizons(self) -> int:
-        """How many it takes until the task is over. A runaway takes them all."""
+        """How many of them training must see: until the task is over, or a runaway shows."""
         if self.runs_away():
-            return len(self.costs)
-        parts = self.weights * (self.costs.mean(axis=1) - self.costs.min())
+            first, second = np.abs(self.costs[:2]).mean(axis=1)
+            return len(self.costs) if second < PLAIN * first else 1
+        steady = self.costs[0 if self.keeps_growing() else -1]  # of each start, as under a load
+        parts = self.weights * np.abs(self.costs - steady).mean(axis=1)
         to_come = np.cumsum(parts[::-1])[::-1]
-        # Some tasks never end. Then it is enough that the discount has cut their cost as it should.
+        # A task that never ends counts as over once both its cost and the discount have faded.
         faded = np.exp(-DISCOUNTED)
         share = np.where(self.weights <= faded, faded, OVER)
         return int(np.sum(to_come > share * to_come[0]))

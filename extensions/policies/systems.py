@@ -91,9 +91,10 @@ class System:
         self.curvature, self.reach = self._measure_controls(checked, x, u)
         self.rate = self._rate(x, rng)
         self.ahead = self.steps(1 / (self.rate + discount))
-        felt = max(discount, GROWING / (MOST_STEPS * self.dt))
-        self.horizon = self.steps(min(DISCOUNTED / felt, MOVED / self.rate))
-        self.longest, self.fading = self.steps(GROWING / felt), np.exp(-felt * self.dt)
+        check_discount = max(discount, GROWING / (MOST_STEPS * self.dt))
+        self.horizon = self.steps(min(DISCOUNTED / check_discount, MOVED / self.rate))
+        self.longest = self.steps(GROWING / check_discount)
+        self.fading = np.exp(-check_discount * self.dt)
 
     @property
     def stride(self) -> int:

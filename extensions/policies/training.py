@@ -51,6 +51,7 @@ JUDGES = 500  # starts whose rollouts choose a stage: enough for some to lie nea
 MARGIN, SPREAD = 0.03, 1.5  # samples reach past the paths: in half-widths, and deviations of noise
 NOISY = DISCOUNTS + 13  # noise that binds by this stage is wider than the network's finest ridge
 ITERATIONS = ((16, 1500, 4), (20, 2000, 10))  # with dynamics: width, samples, and passes of V
+SPARE = 2  # times what a task was seen to take: the horizon for training on it again
 PLANS = 8  # starts from which the self-check plans
 INSTANT = 0.01  # of the time to cross the box: a velocity that is held so long is as if continuous
 
@@ -136,13 +137,19 @@ def _with_dynamics(system: System, dt: float, rng: Generator, say: Say) -> FullP
             run = LongRun(system, policy, judges)
             if run.horizons() <= 1 or system.horizon == system.longest:
                 break
-            say(f"self-check: the task is not over after {system.horizon * system.dt:.3g} s")
-            system.horizon = min(2 * run.horizons() * system.horizon, system.longest)
+            system.horizon = min(SPARE * run.horizons() * system.horizon, system.longest)
+            say(f"self-check: the task needs a horizon of {system.horizon * system.dt:.3g} s")
             planned = Planned(system, judges[:PLANS])
         gap = RUINOUS if run.runs_away() else planned.gap(policy)
         verdict = f"is {100 * gap:.3g}% costlier than iLQR" if gap < RUINOUS else "runs away"
         say(f"self-check: the policy {verdict}")
         if gap <= FAILED_GAP:
+            if run.keeps_growing():
+                warnings.warn(
+                    "Under this policy a state keeps growing, so slowly that the discount hides its"
+                    " cost. Lower the discount to hold it.",
+                    stacklevel=3,
+                )
             return replace(best, gap=gap, u_bounds=system.bounds, dt=dt)
     raise ValueError(
         f"the self-check failed: the policy {verdict}. Shrink the box to states from which the task"
