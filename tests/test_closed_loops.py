@@ -199,7 +199,7 @@ def test_constraints_that_come_and_go():
     walls = []
     task = to(2, constraints=lambda x, u: [x[0] - wall for wall in walls])
     control = ocrl.mpc(MASS, task)
-    events = {3: lambda: walls.append(1.0), 40: walls.pop}
+    events = {3: lambda: walls.extend([1.5, 1.0, 3.0]), 40: walls.clear}
     x, _ = loop(MASS, control, task.x0, 80, lambda k: events.get(k, list)())
     assert x[:41, 0].max() == pytest.approx(1, abs=1e-3) and x[-1, 0] == pytest.approx(2, abs=0.01)
     assert not control.failures
@@ -215,6 +215,15 @@ def test_a_limit_on_the_state_that_becomes_one_on_the_control_and_back():
     x, _ = loop(MASS, control, x[-1], 40, first=5)
     assert u.max() == pytest.approx(1, abs=1e-3) and x[:, 0].max() == pytest.approx(1, abs=1e-3)
     assert control.failures == 0
+
+
+def test_a_plan_comes_off_a_limit_that_no_longer_holds_it():
+    setpoint = [1.2]
+    task = to(0, cost=lambda x, u: (x[0] - setpoint[0]) ** 2 + u @ u, **WALLS[1])
+    control = ocrl.mpc(MASS, task)
+    x = loop(MASS, control, [0.9, 0], 15)[0][-1]
+    setpoint[0] = 0.9
+    assert control(15, x) == pytest.approx(ocrl.mpc(MASS, task)(0, x), abs=0.005)
 
 
 def test_a_setpoint_that_drifts_keeps_the_warm_start(counted):
@@ -299,6 +308,21 @@ def test_a_hard_shove_at_a_limit_is_solved_to_the_end(counted):
     iterations = counted(interior_point, "filter_line_search")
     control(20, x)
     assert control.plan.x[:, 0].max() == pytest.approx(2, abs=1e-3) and len(iterations) < 150
+
+
+def test_a_limit_is_kept_however_much_that_costs():
+    task = to(0, cost=lambda x, u: (x[0] - 1.2) ** 2 + 100 * u @ u, u_bounds=None, **WALLS[0])
+    control = ocrl.mpc(MASS, task)
+    loop(MASS, control, [0, 0], 2)
+    assert control(2, [1.01, 0.5]) == pytest.approx(-12, abs=0.01) and not control.failures
+
+
+def test_a_long_way_back_within_a_limit_keeps_its_warm_start(counted):
+    control = ocrl.mpc(MASS, to(0, **WALLS[0]))
+    x = loop(MASS, control, [5, 0], 1)[0][-1]
+    fresh_starts = counted(sys.modules[type(control).__module__], "elastic_start")
+    loop(MASS, control, x, 10, first=1)
+    assert control.failures == 11 and len(fresh_starts) <= 2
 
 
 def test_a_constraint_on_the_control_alone_never_gives_way():

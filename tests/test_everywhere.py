@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import ocrl
 from ocrl.commands import everywhere, machines
 from ocrl.extensions.policies import training as policies
+from ocrl.extensions.policies.bellman import policy_iteration
+from ocrl.extensions.policies.continuation import falling
 from ocrl.extensions.policies.planned import LongRun, Planned
 from ocrl.extensions.policies.systems import System
 
@@ -109,6 +111,34 @@ def test_a_constant_load_needs_no_longer_horizon():
     starts = np.random.default_rng(0).uniform(-1, 1, (5, 2))
     system = System(bowl, f, -one, one, 0.001, None, ())
     assert LongRun(system, lambda x: -x.sum(axis=1, keepdims=True), starts).horizons() == 1
+
+
+def long_run(ode, discount):
+    """Without control."""
+    f, one = ocrl.rk4(lambda x, u: ode(x) + u, 0.05), np.ones(2)
+    system = System(bowl, f, -one, one, discount, None, ())
+    return system, LongRun(system, lambda x: 0 * x, np.array([[1.0, 0], [0.2, 0.5]]))
+
+
+def test_a_plain_runaway_needs_no_longer_horizon():
+    _, run = long_run(lambda x: 2 * x, 0.2)
+    assert run.runs_away() and run.horizons() == 1
+
+
+def test_a_task_that_never_ends_is_followed_until_the_discount_has_faded():
+    system, run = long_run(lambda x: anp.array([5 * x[1], -20 * x[0]]), 0.1)
+    assert run.horizons() * system.horizon * system.dt == pytest.approx(3 / 0.1, rel=0.25)
+
+
+@pytest.mark.parametrize("bound", [None, (-1, 1)])
+def test_long_rollouts_do_not_overflow_on_a_plant_that_is_unstable(bound):
+    f, one = ocrl.rk4(lambda x, u: 5 * x + 4 * u, 0.05), np.ones(1)
+    system, rng = System(bowl, f, -one, one, 0.05, bound, ()), np.random.default_rng(0)
+    system.horizon = system.longest
+    with np.errstate(all="ignore"):
+        discounts = falling(0.05, system.rate) + [0.05] * 20
+        *_, policy = policy_iteration(system, np.array([-one, one]), discounts, 4, 100, rng)
+    assert np.isfinite(policy.weights).all() and (bound or f(one, policy(one)) < 1)
 
 
 def test_a_state_that_is_left_to_grow_is_a_warning(small):
