@@ -33,7 +33,8 @@ class Opaque(Exception):
 def snapshot(fun: Any) -> list[Any] | None:
     """A list that stays equal while nothing within reach of `fun` changes; None if unsure."""
     found: list[Any] = []
-    queue, places = [fun], {}
+    places: dict[int, int] = {}
+    queue = [fun]
     try:
         for thing in queue:
             if isinstance(thing, VALUES):

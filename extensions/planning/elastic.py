@@ -24,7 +24,7 @@ class Penalty:
         """p - n."""
         return np.sum(self.sign * v, axis=0)
 
-    def cost(self, v: Array) -> float:
+    def cost(self, v: Array | float) -> float:
         return float(np.sum(self.sign**2 * self.rho * v))
 
     def dual(self, lam: Array) -> Array:

@@ -84,7 +84,8 @@ def cold_start(tr: Transcription, scales: Scales, z: Array) -> Iterate:
     margin = np.minimum(INSIDE * scales.size, (tr.high - tr.low) / 20)
     z = np.where(tr.free, z.clip(tr.low + margin, tr.high - margin), z)
     slack = INSIDE * scales.extent[tr.inequalities] * (tr.applies & ~tr.projected)
-    relaxation, v = RELAXED * BARRIER * scales.flat, 0.0
+    relaxation = RELAXED * BARRIER * scales.flat
+    v: Array | float = 0.0
     if penalty := tr.penalty:  # v takes up what the guess breaks
         v = np.ones(penalty.sign.shape) * BARRIER * scales.cost / max(slack.size, 1) / penalty.rho
         v += np.maximum(penalty.sign * tr.evaluate(z, slack, relaxation, v).residual, 0)

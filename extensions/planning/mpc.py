@@ -85,7 +85,7 @@ class MPC:
     @property
     def plan(self) -> Plan | None:
         """The plan whose first control was returned last."""
-        return self.last and as_plan(self.f, self.tr.problem, self.last, [], self.trouble)
+        return as_plan(self.f, self.tr.problem, self.last, [], self.trouble) if self.last else None
 
     def _update(self, k: int, x: Array) -> None:
         """Take the user's functions as they are now, and estimate the disturbance."""
@@ -144,7 +144,8 @@ class MPC:
         if last.tr.shape == self.tr.shape:
             penalty = last.tr.penalty  # elastic limits stay so until they are kept
             tr = self.tr.elastic(penalty.rho) if penalty and self.trouble else self.tr
-            at, history = warm_start(tr, z, last, steps, self.tolerance), []
+            at = warm_start(tr, z, last, steps, self.tolerance)
+            history: list[float] = []
             if quick_steps(at, history, self.iterations, self.tolerance) and is_usable(at):
                 return at, None
             at, trouble = self._refined(at, self.iterations - len(history))

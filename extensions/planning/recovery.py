@@ -30,9 +30,10 @@ def elastic_start(tr: Transcription, z: Array) -> Iterate:
 def least_broken(at: Iterate, trouble: str | None, solve: Function) -> tuple[Iterate, str | None]:
     """From a solution, the one whose price is high enough. solve(at) is as `interior_point`'s."""
     for _ in range(RISES):
-        if not (violation := np.sum(violations(at) / at.scales.extent)):
+        penalty, violation = at.tr.penalty, np.sum(violations(at) / at.scales.extent)
+        if not (penalty and violation):
             break
-        tr = at.tr.elastic(RISE * at.tr.penalty.rho)
+        tr = at.tr.elastic(RISE * penalty.rho)
         point = tr.evaluate(at.point.z, at.point.slack, at.relaxation, at.point.v)
         start = Iterate(tr, at.scales, point, RISE * at.lam, RISE * at.gap, WARM)
         dearer, its_trouble = solve(start)

@@ -61,7 +61,9 @@ class Transcription:
         self.bounds = slice(self.h.stop, self.h.stop + len(self.limits))
         self.g = slice(self.bounds.stop, None)
         self.inequalities = slice(self.h.stop, None)
-        parts = [  # each function, its arguments in z, and its place among the constraints
+        parts: list[
+            Any
+        ] = [  # each function, its arguments in z, and its place among the constraints
             (f, np.s_[:-1], np.s_[:-1, :n]),
             (problem.h, np.s_[-1:, :n], np.s_[-1:, self.h]),
             (problem.g, np.s_[:], np.s_[:, self.g]),

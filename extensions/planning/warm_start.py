@@ -45,7 +45,8 @@ def quick_steps(at: Iterate, history: list[float], iterations: int, tolerance: f
     scales = at.scales
     while len(history) < min(QUICK, iterations):
         before = at.point
-        newton, step = newton_step(at, exact=scales.floor.any())  # else the cost has curvature
+        flat = bool(scales.floor.any())  # Gauss-Newton needs a cost that has curvature
+        newton, step = newton_step(at, exact=flat)
         alpha = filter_line_search(at, newton, step)
         history.append(at.point.cost)
         if alpha < 1 or newton.delta > RIDGE:  # it was cut short or damped

@@ -28,7 +28,8 @@ class LongRun:
     """
 
     def __init__(self, system: System, policy: Function, x: Array) -> None:
-        N, costs = system.horizon, []
+        N = system.horizon
+        costs: list[Array] = []
         count = 4 * int(np.ceil(LATE * system.longest / N / 4))  # of horizons, in four quarters
         while len(costs) < count:
             before = x
