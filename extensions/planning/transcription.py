@@ -61,9 +61,8 @@ class Transcription:
         self.bounds = slice(self.h.stop, self.h.stop + len(self.limits))
         self.g = slice(self.bounds.stop, None)
         self.inequalities = slice(self.h.stop, None)
-        parts: list[
-            Any
-        ] = [  # each function, its arguments in z, and its place among the constraints
+        # Each function, its arguments in z, and its place among the constraints:
+        parts: list[Any] = [
             (f, np.s_[:-1], np.s_[:-1, :n]),
             (problem.h, np.s_[-1:, :n], np.s_[-1:, self.h]),
             (problem.g, np.s_[:], np.s_[:, self.g]),
