@@ -45,7 +45,7 @@ mpc = ocrl.mpc(f, replace(task, steps=40))  # it looks 2 s ahead
 runs = {"plan with gains": ocrl.simulate(plant, plan, task), "MPC": ocrl.simulate(plant, mpc, task)}
 for name, episode in runs.items():
     print(f"{name}: cost {episode.cost:.2f}, {episode.outcome}")
-print(f"At {mpc.failures} steps, MPC could not keep clear of the post")
+print(f"Steps at which MPC found no plan clear of the post: {mpc.failures}")
 
 # %% [markdown]
 # ## Exercise
