@@ -470,7 +470,7 @@ def dare(A: Array, B: Array, C: Array) -> tuple[Array, Array] | None:
         try:
             P = solve_discrete_are(fading * A, B, Q, R, s=S)
             K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + S.T)
-        except (np.linalg.LinAlgError, ValueError):
+        except np.linalg.LinAlgError, ValueError:
             continue
         if is_stable(A + B @ K, margin=-MARGINAL):
             return P, K

@@ -277,7 +277,7 @@ class Learner:
     settings: Settings
     rng: Generator
 
-    def run(self, on_episode: Function = lambda episode: None) -> "Run":
+    def run(self, on_episode: Function = lambda episode: None) -> Run:
         def fit(data: list[Episode]) -> Model:  # a plan that has held is only tried again
             return data[-1].model if data[-1].held else self.fit(data)
 

@@ -39,7 +39,7 @@ def plot(result: Any, labels: Sequence[str] = ()) -> Figure:
     raise ValueError(f"plot takes a plan, an episode, a run or a policy, not {result!r}")
 
 
-def animate(result: Any, draw: Callable[[Array], Any]) -> "Animation":
+def animate(result: Any, draw: Callable[[Array], Any]) -> Animation:
     """A plan or an episode in motion; of a run, some attempts up to the first that succeeded."""
     if isinstance(result, Plan | Episode):
         dt = result.dt if isinstance(result, Plan) else result.task.dt

@@ -63,7 +63,9 @@ def measure(size, folder):
     run, times["`mbrl`"] = seconds(ocrl.mbrl, f, task)
     run.model.save(folder / "model.npz")
     model, times["`load_model`"] = seconds(ocrl.load_model, folder / "model.npz")
-    _, times["`model(x, u)`, every step"] = seconds(lambda: list(map(model, plan.x, plan.u)))
+    _, times["`model(x, u)`, every step"] = seconds(
+        lambda: list(map(model, plan.x, plan.u, strict=False))
+    )
 
     f, task = machines.builtin("pendulum", 0.02)
     u, x = np.repeat(default_rng(0).uniform(-3, 3, 50 * size), 20), [task.x0]

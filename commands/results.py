@@ -109,7 +109,7 @@ def _last_run(out: Path) -> set[str]:
         summary = dict(json.loads((out / SUMMARY).read_bytes()))
         listed = set(summary["files"])
         checksums = dict(summary.get("sha256", {}))
-    except (OSError, ValueError, TypeError, KeyError):  # there is none, or it is not ours
+    except OSError, ValueError, TypeError, KeyError:  # there is none, or it is not ours
         return set()
     written = {name for command in WRITES for name in outputs(command, FORMATS)}
     if "success" not in summary or not listed <= written:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from ocrl.ilqr import Plan
 
 VERSIONS = {"model": 2, "controller": 3, "policy": 2}
 CLASSES: dict[str, type] = {"Model": Model, "Scale": Scale}  # the only ones that a file may name
-
-Class = TypeVar("Class", bound=type)
 
 
 def save(path: str | Path, kind: str, arrays: dict[str, Any]) -> None:
@@ -65,7 +63,7 @@ def load_controller(path: str | Path) -> Plan:
     return plan
 
 
-def storable(cls: Class) -> Class:
+def storable[Class: type](cls: Class) -> Class:
     """Let a dataclass be stored as part of a file."""
     CLASSES[cls.__name__] = cls
     return cls

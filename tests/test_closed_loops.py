@@ -83,7 +83,7 @@ def test_an_obstacle_that_is_moved_into_the_path(aside, when, hard):
         each(when, x[when])
         assert max(map(depth, each.plan.x)) < 0.02
         xs, us = loop(PUCK, each, x[when], 45, first=when)
-        costs.append(sum(map(cost, xs, us)))
+        costs.append(sum(map(cost, xs, us, strict=False)))
         assert max(map(depth, xs)) < (1e-6 if hard else 0.02) and xs[-1, 0] > 3.9
     assert costs[0] == pytest.approx(costs[1], rel=0.02) and not control.failures
 
@@ -247,6 +247,13 @@ def test_what_has_not_changed_is_not_recorded_again(counted):
     assert len(recordings) == 30  # the one step that each call adds to the horizon
 
 
+def test_a_dataclass_that_has_not_changed_is_not_recorded_again(counted):
+    control = ocrl.mpc(MASS, to(Operator().read))
+    recordings = counted(schedule, "record")
+    loop(MASS, control, [0, 0], 3)
+    assert not recordings
+
+
 def test_a_table_that_was_too_short_can_be_extended():
     table = [1.0] * 22
     control = ocrl.mpc(MASS, to(0, cost=lambda x, u, k: (x[0] - table[k]) ** 2 + 0.01 * u @ u))
@@ -343,7 +350,7 @@ def test_a_constraint_that_does_not_depend_on_the_control_near_the_start(limit):
     f = ocrl.rk4(lambda x, u: [x[1], u[0] - x[1]], 0.1)
     task = to(0, cost=lambda x, u: 10 * (x[1] - 1.5) ** 2 + 0.01 * u @ u, u_bounds=None)
     x, u = loop(f, ocrl.mpc(f, replace(task, constraints=limit)), [0, 0], 50)
-    assert x[-1, 0] > 5.5 and max(map(limit, x, u)) < 1e-6
+    assert x[-1, 0] > 5.5 and max(map(limit, x, u, strict=False)) < 1e-6
 
 
 def test_the_planners_and_the_learner_still_refuse_such_a_start():

@@ -27,7 +27,7 @@ def test_the_course_problems(problem):
     episode = ocrl.simulate(f, plan, task)
     assert not episode.ending and np.allclose(episode.x, plan.x)
     if task.constraints:
-        assert -1e-4 < max(map(task.constraints, plan.x, plan.u)) <= 1e-6
+        assert -1e-4 < max(map(task.constraints, plan.x, plan.u, strict=False)) <= 1e-6
     if task.final_equality:
         assert np.abs(task.final_equality(plan.x[-1])).max() <= 1e-6
         assert ocrl.simulate(f, plan, task, x0=[0.02, 0.02, 0, 0]).success
@@ -160,7 +160,7 @@ def test_mpc_keeps_a_constraint_under_a_disturbance():
     wind = np.array([0, 0, 0, 0, -0.01, 0])
     episode = ocrl.simulate(lambda x, u: f(x, u) + wind, control, task, steps=90)
     assert not episode.ending and not control.failures and episode.x[-1, 0] > 3.8
-    assert max(map(task.constraints, episode.x, episode.u)) > -0.01
+    assert max(map(task.constraints, episode.x, episode.u, strict=False)) > -0.01
 
 
 def test_mpc_follows_a_target_that_changes_past_its_first_horizon():

@@ -94,7 +94,9 @@ def test_a_fit_past_its_budget_of_work_is_still_good(monkeypatch):
     (episode,) = explored(steps)
     monkeypatch.setattr(dynamics.Trainer, "WORK", 8e6)
     model = steps.fit([episode])
-    assert np.allclose(list(map(model, episode.x, episode.u)), episode.x[1:], atol=0.01)
+    assert np.allclose(
+        list(map(model, episode.x, episode.u, strict=False)), episode.x[1:], atol=0.01
+    )
 
 
 def test_the_network_makes_up_no_slope_for_what_a_prior_ignores():

@@ -235,7 +235,7 @@ def test_a_prior_is_fitted_and_the_network_learns_what_it_lacks(tmp_path):
 def test_every_model_takes_one_state_or_rows_and_can_go_to_another_process(recipe):
     data = swinging(40)
     model, x, u = fit(data, [0], units=3, **recipe), data.x[:3], data.u[:3]
-    assert np.allclose(model(x.tolist(), u.tolist(), 0), list(map(model, x, u)))
+    assert np.allclose(model(x.tolist(), u.tolist(), 0), list(map(model, x, u, strict=False)))
     assert pickle.dumps(model)
     with pytest.raises(ValueError, match=r"\(3, 1\)\), not"):
         model(x, u[0])

@@ -111,7 +111,9 @@ def test_no_branch_goes_unnoticed(planner, f):
     assert plan.converged
     x = simulate(f, lambda k, x: plan.u[k], task.x0, 60)
     assert np.allclose(x, plan.x) and plan.cost == pytest.approx(513.89, rel=1e-4)
-    assert plan.cost == pytest.approx(sum(map(task.cost, x, plan.u)) + task.final_cost(x[-1]))
+    assert plan.cost == pytest.approx(
+        sum(map(task.cost, x, plan.u, strict=False)) + task.final_cost(x[-1])
+    )
 
 
 @both
@@ -195,3 +197,11 @@ def test_a_function_that_is_defined_only_within_the_bounds():
     task = MASS.task(20, u_bounds=(-2, 0))
     task = replace(task, goal=None, cost=lambda x, u: x[0] ** 2 + 0.1 * math.sqrt(-u[0]) ** 4)
     assert ocrl.ilqr(MASS.f, task).converged
+
+
+def test_an_annotation_may_name_a_type_that_was_never_imported():
+    def cost(x: NDArray, u: NDArray):  # noqa: F821
+        return x @ x + u @ u
+
+    task = ocrl.Task(x0=[1, 0], goal=0, dt=0.1, steps=20, cost=cost)
+    assert ocrl.collocation(lambda x, u: A @ x + B @ u, task).converged

@@ -26,7 +26,9 @@ def own(x, u, p):
 def test_a_model_of_format_2_gives_the_same_values(form):
     model = ocrl.load_model(FORMAT_2 / f"{form}.npz", own)
     x, u, expected = np.hsplit(VALUES_2[form], [model.n, -model.n])
-    np.testing.assert_allclose(list(map(model, x, u)), expected, rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(
+        list(map(model, x, u, strict=False)), expected, rtol=1e-11, atol=1e-13
+    )
     np.testing.assert_allclose(model(x, u), expected, rtol=1e-11, atol=1e-13)
     assert form != "fit" or (model.good and "good enough" in model.verdict)
 
@@ -58,7 +60,9 @@ def test_a_model_of_format_1_gives_the_same_values_and_survives_saving(form, tmp
     for model in old, ocrl.load_model(tmp_path / "model.npz", own):
         n = VALUES[form].shape[1] - len(model.names)
         x, u, expected = np.hsplit(VALUES[form], [n, -n])
-        np.testing.assert_allclose(list(map(model, x, u)), expected, rtol=1e-11, atol=1e-13)
+        np.testing.assert_allclose(
+            list(map(model, x, u, strict=False)), expected, rtol=1e-11, atol=1e-13
+        )
         for name in ("dt", "names", "seen"):
             assert np.array_equal(getattr(model, name), stored[name])
         if form in CONSTANTS:

@@ -56,12 +56,12 @@ def batched(fun: Function, *example: Array) -> Function:
     return _replayed(*record(fun, example))
 
 
-def _replayed(inputs: list["Call"], outputs: list[Any], several: bool) -> Function:
+def _replayed(inputs: list[Call], outputs: list[Any], several: bool) -> Function:
     ranks = [len(call.shape) for call in inputs]
     replays: dict[bool, Function] = {}
 
     def run(*args: Array) -> Any:
-        depth = max(map(operator.sub, map(NDIM, args), ranks))
+        depth = max(map(operator.sub, map(NDIM, args), ranks, strict=True))
         many = depth > 0
         if many and not args[0].size and not several:
             return np.empty((0, *np.shape(_example(outputs[0]))))
@@ -70,7 +70,7 @@ def _replayed(inputs: list["Call"], outputs: list[Any], several: bool) -> Functi
         if not many:
             values = replays[many](args)
         else:
-            moved = list(map(_rows_last, args, ranks))
+            moved = list(map(_rows_last, args, ranks, strict=True))
             shape = _batch_shape(moved)
             rows = shape[-depth:]
             values = [_rows_first(a, rows) for a in _in_parts(replays[many], moved, shape)]
@@ -131,7 +131,7 @@ def on_rows(fun: Function, *example: Array) -> Function:
 # ---- Recording
 
 
-def record(fun: Function, example: Sequence[Array]) -> tuple[list["Call"], list[Any], bool]:
+def record(fun: Function, example: Sequence[Array]) -> tuple[list[Call], list[Any], bool]:
     """Run `fun` on the example: the calls for its inputs and outputs, and if those are a tuple."""
     with (
         trace_stack.new_trace() as trace,
@@ -146,7 +146,7 @@ def record(fun: Function, example: Sequence[Array]) -> tuple[list["Call"], list[
     return inputs, [r._node if isbox(r) else _constant(r) for r in results], results is result
 
 
-def in_order(outputs: list[Any]) -> list["Call"]:
+def in_order(outputs: list[Any]) -> list[Call]:
     """The calls that the outputs need, each after those that it needs."""
     end = Call.new_root(np.empty(0))
     end.parents = [out for out in outputs if isinstance(out, Call)]
@@ -181,7 +181,7 @@ class Call(Node):
         self.fun, self.parents, self.shape = None, [], value.shape
         self.results, self.same = {}, self
 
-    def _earlier(self) -> "Call":
+    def _earlier(self) -> Call:
         """A call with the same result, for a replay to use instead; or this one.
 
         Autograd computes sin(x) again for the slope of cos(x), and x**1 for that of x**2. A

@@ -7,6 +7,7 @@ Otherwise it takes finite differences.
 import inspect
 import math
 import warnings
+from annotationlib import Format
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -42,8 +43,9 @@ Steps = int | Array | None
 def takes_step(fun: Function, others: int) -> bool:
     """Whether a parameter without a default follows the `others`. It gets the step k."""
     try:
-        parameters = inspect.signature(fun).parameters.values()
-    except (TypeError, ValueError):  # compiled code has no signature
+        # An annotation may name a type that was never imported.
+        parameters = inspect.signature(fun, annotation_format=Format.FORWARDREF).parameters.values()
+    except TypeError, ValueError:  # compiled code has no signature
         return False
     needed = [p for p in parameters if p.kind < p.VAR_POSITIONAL and p.default is p.empty]
     if len(needed) == others + 1 and (needed[-1].name == "dt" or needed[0].name == "t"):

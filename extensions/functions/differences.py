@@ -19,7 +19,7 @@ def opaque(fun: Function, size: int, scale: Array, precision: float) -> Function
     def value(z: Array, *fixed: Array) -> Array:
         try:
             return fun(z, *fixed)
-        except (ArithmeticError, ValueError):  # `math` raises these where NumPy returns NaN
+        except ArithmeticError, ValueError:  # `math` raises these where NumPy returns NaN
             return np.full(size, np.nan)
 
     def neighbours(z: Array, fixed: tuple[Array, ...], steps: Array) -> tuple[Array, Array]:

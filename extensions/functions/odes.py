@@ -11,7 +11,7 @@ from ocrl.extensions.functions.arguments import as_vector, positive
 from ocrl.extensions.functions.checked import takes_step
 
 
-def rk4(ode: Function, dt: float) -> "Sampled":
+def rk4(ode: Function, dt: float) -> Sampled:
     """Turn ode(x, u) -> dx/dt into f(x, u) -> the state dt seconds later, with u held: (1)."""
     return (TimedSampled if takes_step(ode, 2) else Sampled)(ode, positive("dt", dt))
 

@@ -22,6 +22,7 @@ MOST, LARGEST = 5000, 4e6  # objects, and bytes of one array: beyond these, reco
 # These keep no state of their own. The `READERS` among Python's functions can reach anywhere.
 LIBRARIES = ("autograd.", "builtins.", "math.", "numpy.", "scipy.", "ocrl.extensions.")
 READERS = {"eval", "exec", "globals", "input", "open", "__import__"}
+ADDED = {"__annotate_func__", "__replace__", "__repr__"}  # to a class or a dataclass, by Python
 VALUES = (int, float, str, bytes, np.number, np.bool_, range, type(None), type(...))
 HOLDERS = (list, tuple, slice, MethodType, SimpleNamespace, partial, property, staticmethod)
 
@@ -91,7 +92,7 @@ def _members(kind: type) -> list[Any]:
     return [
         member
         for name, member in vars(kind).items()
-        if not name.startswith("__") or (type(member) is FunctionType and name != "__repr__")
+        if not name.startswith("__") or (type(member) is FunctionType and name not in ADDED)
     ]
 
 

@@ -69,7 +69,7 @@ def unrolled(fun: Function, *example: Array) -> Function:
     def run(*arguments: Array) -> Array:
         try:
             return np.array(names["program"](*[a.tolist() for a in arguments]))
-        except (ArithmeticError, ValueError):  # where NumPy gives NaN or infinity
+        except ArithmeticError, ValueError:  # where NumPy gives NaN or infinity
             return fun(*arguments)
 
     return run

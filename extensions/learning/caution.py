@@ -1,7 +1,7 @@
 """Ways to change a problem before planning it on a model that is not quite right."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
@@ -17,10 +17,8 @@ FINE = 1e-3  # of a constraint's usual value: the least margin
 RISE, FALL, MOST = 0.04, 0.06, 0.16  # of the reserve, as shares of the way to each bound
 ALWAYS = 0.02  # a further share, for the states
 
-AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
-
-def with_reserve(problem: AnyProblem, episodes: list[Episode]) -> AnyProblem:
+def with_reserve[AnyProblem: Problem](problem: AnyProblem, episodes: list[Episode]) -> AnyProblem:
     """Leave the feedback a part of each bound: more after a failure, less after a success."""
     share, limit = 0.0, np.ptp(problem.u_bounds, axis=0) / 2 + 1e-300
     for e in episodes:

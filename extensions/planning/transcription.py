@@ -77,7 +77,7 @@ class Transcription:
         self.projected = np.arange(self.applies.shape[1]) < len(self.limits)  # no step crosses them
         self.penalty: Penalty | None = None
 
-    def elastic(self, rho: Array) -> "Transcription":
+    def elastic(self, rho: Array) -> Transcription:
         """The same program, in which each limit may be broken that involves the state."""
         tr, n = copy(self), self.n
         tr.low = np.append(np.full(n, -np.inf), self.low[n:])

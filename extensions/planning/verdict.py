@@ -26,7 +26,7 @@ def on_the_real_thing(f: Checked, problem: CheckedProblem, plan: Plan) -> Plan |
         z = np.hstack([x[:-1], u])
         stages = np.array([problem.cost.own(row, k) for k, row in enumerate(z)])
         final = problem.final_cost.own(x[-1])
-    except (ArithmeticError, ValueError):  # how `math` says NaN
+    except ArithmeticError, ValueError:  # how `math` says NaN
         return replace(plan, cost=np.inf)
     if not np.isfinite(J := stages.sum() + final[0] + 0 * x.sum()):
         return replace(plan, cost=np.inf)
