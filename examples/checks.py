@@ -62,9 +62,8 @@ def _judge(
     got = result if len(right) > 1 else [result]
     if not isinstance(got, tuple | list) or len(got) != len(right):
         return f"Wrong shape: return {len(right)} values, {' and '.join(right)}."
-    if len(got) == 2 and not any(
-        map(_malformed, right, got[::-1], map(np.shape, right.values()), strict=False)
-    ):
+    sizes = map(np.shape, right.values())
+    if len(got) == 2 and not any(map(_malformed, right, got[::-1], sizes, strict=True)):
         return f"Wrong order: return {' first, then '.join(right)}."
     for value, (name, wanted) in zip(got, right.items(), strict=True):
         if fault := _malformed(name, value, wanted.shape):
@@ -79,7 +78,7 @@ def _judge(
     if not wrong:
         return RIGHT
     for diagnosis, values in mistakes.items():
-        if all(map(same, got, values if len(right) > 1 else [values], strict=False)):
+        if all(map(same, got, values if len(right) > 1 else [values], strict=True)):
             return diagnosis
     for name, value in zip(right, got, strict=True):
         if name in wrong and same(value, -1.0 * right[name]):
@@ -238,7 +237,7 @@ def surprising(yours: Callable) -> str:
     def library(model=model, epsilon=epsilon):
         return dynamics.surprising(model, x, u, epsilon)
 
-    predicted, spread = np.array(list(map(model, x, u, strict=False))), model.outputs.spread
+    predicted, spread = np.array(list(map(model, x[:-1], u, strict=True))), model.outputs.spread
     errors = (x[1:] - predicted) / np.tile(spread, 2)
     still = np.sum(((x[:-1] - predicted)[:, 2:] / spread) ** 2, axis=1)
     whole, largest = np.sum(errors**2, axis=1), np.max(errors[:, 2:] ** 2, axis=1)

@@ -75,7 +75,7 @@ def pair_of_bounds(name: str, bounds: Any, size: int) -> tuple[Array, Array]:
     if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) != 2:
         raise ValueError(f"{name} must be a pair (low, high), not {bounds!r}")
     low, high = (
-        vector(name, np.where(np.equal(side, None), none, side), size, finite=False)  # type: ignore[call-overload]
+        vector(name, np.where(np.equal(side, None), none, side), size, finite=False)
         for side, none in zip(bounds, (-np.inf, np.inf), strict=True)
     )
     if np.any(low > high):

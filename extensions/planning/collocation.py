@@ -34,7 +34,7 @@ def optimise(
     tr: Transcription, x: Array | None, u: Array | None, iterations: int, tolerance: float
 ) -> tuple[Iterate, list[float], str | None]:
     feasibility = 10 * tolerance  # a plan's feedback makes up for small defects
-    if tr.problem.h or tr.problem.g or np.isfinite(tr.problem.x_bounds).any():
+    if tr.problem.h or tr.problem.g or np.isfinite(np.array(tr.problem.x_bounds)).any():
         feasibility = min(tolerance / 100, 1e-9 if tr.problem.h else 1)  # unless they break a limit
     feasibility = max(feasibility, 10 * tr.f.precision)
     history: list[float] = []

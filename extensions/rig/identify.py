@@ -229,14 +229,14 @@ def _report(
 ) -> Fit:
     """The errors of `model`, which has not seen `unseen`, beside `final`, which may have."""
     shown = max(unseen, key=lambda s: len(s.u) * np.ptp(s.x[:, 0]))
-    ahead = np.array([k for k in AHEAD if k <= max(len(s.u) for s in unseen)])
+    ahead = [k for k in AHEAD if k <= max(len(s.u) for s in unseen)]
     rivals: dict[str, Function] = {
         "model": model,
         "linear": _linear_model(train),
         "no motion": _still,
     }
     errors = {
-        name: np.sqrt([np.mean(misses(f, unseen, k)[:, :p] ** 2, axis=0) for k in ahead])
+        name: np.array([np.sqrt(np.mean(misses(f, unseen, k)[:, :p] ** 2, axis=0)) for k in ahead])
         for name, f in rivals.items()
     }
     starts = np.arange(0, len(shown.u) - steps + 1, steps)[:25]
@@ -244,4 +244,5 @@ def _report(
     paths = np.concatenate([shown.x[starts, None], paths], axis=1)[:, :, :p]
     predicted = list(zip(starts.tolist(), paths, strict=True))
     recorded = shown.x[: starts[-1] + steps + 1, :p]
-    return Fit(final, model.dt * ahead, errors, final.good, final.verdict, recorded, predicted)
+    seconds = model.dt * np.array(ahead)
+    return Fit(final, seconds, errors, final.good, final.verdict, recorded, predicted)

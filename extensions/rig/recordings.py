@@ -106,7 +106,8 @@ def _in_degrees(r: Recording, i: int, x: Array, u: Array, change: Array, dt: flo
     """Whether angle i rests at a round number, is too fast, or has forces of period 360."""
     angle = r.measured[:, i]
     if np.ptp(angle) < WRAPPED:
-        return bool(np.any(np.abs(np.abs(np.median(angle)) - [90, 180, 360]) < WRAPPED / 2))
+        rest = abs(np.median(angle))
+        return any(abs(rest - round_number) < WRAPPED / 2 for round_number in (90, 180, 360))
     effect = change[:, i if r.kind == "states" else i + r.positions.shape[1]]
 
     def unexplained(q: Array) -> Any:
