@@ -113,9 +113,10 @@ def test_the_policy_command_runs_what_its_guide_cites(tmp_path):
 def test_mbrl_learns_a_users_plant_with_the_roots_functions(settings):
     task = ocrl.Task(x0=[1, 0], goal=0, dt=0.1, steps=20, cost=lambda x, u: x @ x + u @ u)
     task, called = replace(task, u_bounds=(-0.5, 0.5)), set()
+    mbrl = ocrl.mbrl  # its first use imports modules, which the trace would count as calls
     sys.settrace(lambda frame, *_: called.add(frame.f_code))
     try:
-        ocrl.mbrl(ocrl.rk4(lambda x, u: [x[1], u[0]], 0.1), task, max_episodes=7, **settings)
+        mbrl(ocrl.rk4(lambda x, u: [x[1], u[0]], 0.1), task, max_episodes=7, **settings)
     finally:
         sys.settrace(None)
     called = {(Path(code.co_filename).resolve(), code.co_qualname) for code in called}
