@@ -4,7 +4,6 @@ python benchmarks/policies.py [part ...] [--seeds N]     # planar noise arm lqr 
 """
 
 import argparse
-import resource
 import sys
 import time
 from typing import Any
@@ -60,6 +59,15 @@ def span(values: Any, form: str) -> str:
 
 def missed(met: Any) -> str:
     return ", ".join(str(seed) for seed in SEEDS if not met[seed]) or "none"
+
+
+def peak_memory() -> str:
+    try:
+        import resource
+    except ImportError:  # Windows has no such module
+        return "not measured"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB"
 
 
 def timed(fun: Function, *args: Any, **keywords: Any) -> tuple[Any, float]:
@@ -182,5 +190,4 @@ if __name__ == "__main__":
     SEEDS = range(arguments.seeds)
     for name in arguments.parts:
         parts[name]()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"\nPeak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB")
+    print(f"\nPeak memory: {peak_memory()}")
