@@ -1,6 +1,7 @@
 """The papers' figures, and `plot` and `animate`, for any system, sized for a lecture slide."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,15 +14,29 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from ocrl import Episode, Run
 from ocrl.deep_oc import Policy
-from ocrl.dynamics import Array, Function
+from ocrl.dynamics import Array, Function, nonzero
 from ocrl.ilqr import Plan
 
 # Safe for colour blindness
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
-styled: Any = plt.rc_context(STYLE)
 FPS, MOST_FRAMES = 12.5, 300  # a longer animation plays faster than real time
 SHOWN = 5  # of a run's episodes or models
+EXACT = 1e-4  # of the true value: a smaller error is not worth a panel
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Unlike `plt.rc_context`, this keeps what a notebook's backend sets at its first figure."""
+    before: Any = {key: plt.rcParams[key] for key in STYLE}
+    plt.rcParams.update(STYLE)
+    try:
+        yield
+    finally:
+        plt.rcParams.update(before)
+
+
+styled = style()
 
 
 def plot(result: Any, labels: Sequence[str] = ()) -> Figure:
@@ -53,9 +68,24 @@ def animate(result: Any, draw: Callable[[Array], Any]) -> Animation:
     return animation(scenes, task.dt, draw)
 
 
+def mark_as_shown(figure: Figure) -> None:
+    """A notebook shows a cell's value, and then every figure that is still open."""
+    if "inline" in plt.get_backend():
+        plt.close(figure)
+
+
+class Slide(Figure):
+    """A figure that a notebook shows only once, even as the value of a cell."""
+
+    def _repr_html_(self) -> str | None:
+        mark_as_shown(self)
+        return super()._repr_html_()
+
+
 def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
     """A figure of `size` inches, and its axes as `subplots` gives them."""
-    return plt.subplots(rows, columns, figsize=size, layout="constrained", **options)
+    figure = plt.figure(figsize=size, layout="constrained", FigureClass=Slide)
+    return figure, figure.subplots(rows, columns, **options)
 
 
 def as_text(names: Sequence[str]) -> list[str]:
@@ -81,7 +111,10 @@ def some(items: Sequence[Any]) -> list[Any]:
 def learning_curve(
     episodes: Sequence[Episode], optimum: float | None = None, marks: Any = ()
 ) -> Figure:
-    """Fig. 2: each episode's cost, as a multiple of the optimum. `marks` are (seconds, label)."""
+    """Fig. 2: each episode's cost, as a multiple of the optimum.
+
+    `marks` are (seconds, label). The title tells them all, and a line shows each within the run.
+    """
     figure, ax = new_figure(1, 1, (10, 5.6))
     time = np.cumsum([e.seconds for e in episodes])
     cost = np.array([e.cost for e in episodes]) / (optimum or 1.0)
@@ -98,13 +131,14 @@ def learning_curve(
             ax.scatter(time[chosen], cost[chosen], 110, colour, marker=marker, label=label)
     if optimum:
         ax.axhline(1, color=RED, ls="--", lw=2, zorder=0, label="planned on the true model")
-    for seconds, label in marks:
-        ax.axvline(seconds, color=GREY, ls=":")
-        place = ax.get_xaxis_transform()
-        ax.text(seconds, 0.98, label, transform=place, rotation=90, ha="right", va="top")
+    for seconds, _ in marks:
+        if seconds <= time[-1]:
+            ax.axvline(seconds, color=GREY, ls=":")
+    notes = ", ".join(f"{label} at {seconds:g} s" for seconds, label in marks)
     if cost.min() > 0 and cost.max() > 10 * cost.min():
         logarithmic(ax, cost)
-    ax.set(xlim=(0, None), xlabel="interaction with the plant (s)", title="Each episode's cost")
+    ax.set(xlim=(0, None), xlabel="interaction with the plant (s)")
+    ax.set_title(f"Each episode's cost\n({notes})" if notes else "Each episode's cost")
     ax.set_ylabel("cost / true-model cost" if optimum else "cost")
     figure.legend(loc="outside lower center", ncols=4, frameon=False, columnspacing=1)
     return figure
@@ -112,23 +146,35 @@ def learning_curve(
 
 @styled
 def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str]) -> Figure:
-    """Fig. 3: the error of the accelerations along the optimal trajectory, for some models."""
+    """Fig. 3: the error of the accelerations along the optimal trajectory, for some models.
+
+    One that all models get exactly is only named: its panel would magnify meaningless noise.
+    """
     known = {e.model: i for i, e in reversed([*enumerate(episodes)]) if e.model}
     models = some(sorted(known, key=known.__getitem__))
     x, u, p = optimum.x, optimum.u, len(labels)
-    errors = [(f(x[:-1], u) - x[1:])[:, -p:] / optimum.dt for f in models]
-    figure, axes = new_figure(p, 2, (12, 1.6 + 2.4 * p), squeeze=False, width_ratios=[3, 1])
+    true = np.diff(x, axis=0)[:, -p:] / optimum.dt
+    errors = np.array([(f(x[:-1], u) - x[1:])[:, -p:] / optimum.dt for f in models])
+    shares = np.linalg.norm(errors, axis=1) / nonzero(np.linalg.norm(true, axis=0))
+    exact = shares.max(axis=0) < EXACT
+    shown = [i for i in range(p) if exact.all() or not exact[i]]
+    size = (12, 3 + 2 * len(shown))
+    figure, axes = new_figure(len(shown), 2, size, squeeze=False, width_ratios=[3, 1])
     colours = plt.get_cmap("plasma")(np.linspace(0.8, 0, len(models)))
     time, counts = optimum.dt * np.arange(len(u)), [known[model] for model in models]
-    for i, (along, overall) in enumerate(axes):
+    for i, (along, overall) in zip(shown, axes, strict=True):
         for count, error, colour in zip(counts, errors, colours, strict=True):
             along.plot(time, error[:, i], color=colour, lw=2, label=f"after episode {count}")
-        rms = np.sqrt(np.mean(np.square(errors)[..., i], axis=1))
+        rms = 100 * shares[:, i]
         overall.plot(counts, rms, color="0.8", zorder=0)
         logarithmic(overall, rms)
         overall.scatter(counts, rms, 90, colours)
         overall.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        overall.set_ylabel("% of true value")
         along.set_ylabel(f"error of {labels[i]}")
+    if names := ", ".join(np.compress(exact, labels)):
+        note = f"Every model gets {names} right, to within {EXACT:.2%}."
+        figure.suptitle(note, size="medium", color="0.3")
     axes[0, 0].set_title("The model's error along the optimal trajectory")
     axes[0, 1].set_title("Its root mean square")
     axes[-1, 0].set_xlabel("time (s)")
@@ -179,6 +225,24 @@ def transition(plan: Plan | None, episode: Episode | None, labels: Sequence[str]
 
 
 @styled
+def iterates(plans: Sequence[Plan], state: int, label: str) -> Figure:
+    """One state against time, in the plans that iLQR returns when it is stopped ever later."""
+    figure, (along, costs) = new_figure(1, 2, (12, 5.6), width_ratios=[2, 1])
+    colours = plt.get_cmap("Blues")(np.linspace(0.3, 1, len(plans)))
+    for plan, colour in zip(plans, colours, strict=True):
+        time = plan.dt * np.arange(len(plan.x))
+        along.plot(time, plan.x[:, state], color=colour, lw=3, label=plan.iterations)
+        costs.plot(plan.iterations, plan.cost, "o", color=colour, ms=11, zorder=3)
+    costs.plot([plans[0].cost, *plans[-1].history], ".-", color="0.7")
+    if plans[-1].goal is not None:
+        along.axhline(plans[-1].goal[state], color=GREY, ls=":")
+    along.set(xlabel="time (s)", ylabel=label, title="The iterates, from light to dark")
+    costs.set(xlabel="iteration", ylabel="cost $J$", title="Their cost")
+    figure.legend(loc="outside right center", title="iteration", frameon=False)
+    return figure
+
+
+@styled
 def policy_field(policy: Policy, labels: Sequence[str] = ()) -> Figure:
     """Each control over the first two inputs of a policy, with the others at the box's centre."""
     n, shown = len(policy.low), min(len(policy.low), 2)
@@ -210,9 +274,18 @@ class Animation(FuncAnimation):
     def __init__(self, figure: Figure, show: Function, frames: list, milliseconds: float) -> None:
         super().__init__(figure, show, frames, interval=milliseconds)
         self.figure, self.show, self.frames, self.milliseconds = figure, show, frames, milliseconds
+        vars(figure)["_ipython_display_"] = self._play  # in place of a still picture
 
-    def _repr_html_(self) -> str:
-        return self.to_jshtml()
+    def to_jshtml(self, *args: Any, **kwargs: Any) -> str:
+        mark_as_shown(self.figure)
+        return super().to_jshtml(*args, **kwargs)
+
+    _repr_html_ = to_jshtml
+
+    def _play(self) -> None:
+        from IPython.display import display  # only IPython calls this, so it is there
+
+        display(self)
 
 
 @styled

@@ -6,8 +6,6 @@ The parts are linear, slow_mode, pendulum, black_box, step and cartpole.
 """
 
 import argparse
-import resource
-import sys
 import time
 from dataclasses import replace
 from itertools import product
@@ -15,7 +13,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from policies import row, span, table, timed
+from policies import peak_memory, row, span, table, timed
 from scipy import sparse
 from scipy.linalg import expm, solve_discrete_are
 
@@ -139,7 +137,7 @@ def against(name: str, starts: Array, best: float) -> tuple[Array, Array, Array]
     results = []
     for seed in SEEDS:
         policy, seconds = timed(learned, name, seed)
-        _, costs, arrived = trial(name, lambda k, x, policy=policy: policy(x), starts)
+        _, (*_, costs), arrived = trial(name, lambda k, x, policy=policy: policy(x), starts)
         results.append((arrived.mean(), costs.mean() / best - 1, seconds))
     return tuple(np.transpose(results))
 
@@ -151,7 +149,7 @@ def starts_of(name: str, count: int) -> Array:
 
 def pendulum() -> None:
     starts, grid = starts_of("pendulum", 1000), grid_policy("pendulum")
-    best = trial("pendulum", lambda k, x: grid(x), starts)[1].mean()
+    best = trial("pendulum", lambda k, x: grid(x), starts).so_far[-1].mean()
     up, gaps, seconds = against("pendulum", starts, best)
     measured = f"{span(up, '.1%')} upright; {span(gaps, '+.2%')} on the grid's {best:.4f}"
     met = (up == 1) & (gaps < 0.01) & (seconds <= 10)
@@ -179,7 +177,7 @@ def cartpole() -> None:
     for seed in SEEDS:
         policy, seconds = timed(learned, "cartpole", seed)
         paths, _, up = trial("cartpole", lambda k, x, p=policy: p(x), starts_of("cartpole", 5000))
-        gap = trial("cartpole", lambda k, x, p=policy: p(x), starts)[1].mean() / best - 1
+        gap = trial("cartpole", lambda k, x, p=policy: p(x), starts).so_far[-1].mean() / best - 1
         results.append((up.mean(), np.abs(paths[..., 0]).max(), gap, seconds))
     up, furthest, gaps, seconds = np.transpose(results)
     measured = f"{span(up, '.2%')} at the goal; {span(furthest, '.2f')} m from the middle at most;"
@@ -273,5 +271,4 @@ if __name__ == "__main__":
     table("Task", "Target", "Measured", "CPU s", "Seeds that miss")
     for name in arguments.parts:
         parts[name]()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"\nPeak memory: {peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB")
+    print(f"\nPeak memory: {peak_memory()}")

@@ -25,10 +25,11 @@ from ocrl.extensions.learning.options import ROOT, Options
 from ocrl.extensions.learning.plants import checked_plant
 from ocrl.extensions.planning import planners
 from ocrl.extensions.rig import logs
-from ocrl.ilqr import Plan
+from ocrl.ilqr import Plan, ilqr, shortened
 
-PAPERS_TIMES = [(50, "the paper: first swing-up"), (72, "the paper: as the true model")]
+PAPERS_TIMES = [(50, "the paper's first swing-up"), (72, "its convergence")]
 PAPERS_LEARNER = ("cartpole", "pendulum", "sidestep")  # these run its model and planner by default
+ITERATES = 0, 1, 2, 4, 8, 16  # of iLQR, to draw before its last
 HOLD = 5.0  # seconds for which the final controller must keep the goal
 
 
@@ -202,6 +203,16 @@ def write(
         logs.write_recording(folder / "episodes.csv", ["time", *names], np.vstack(rows))
 
 
+def iterates(dt: float) -> list[Plan]:
+    """iLQR from rest, stopped ever later, on the short horizon that `true_plan` begins with."""
+    f, problem = ocrl.swing_up(dt)
+    short = shortened(problem, 0.4)
+    rest = np.zeros((short.steps, 1))
+    last = ilqr(f, short, None, rest, 100, Settings.accuracy)
+    limits = [i for i in ITERATES if i < last.iterations]
+    return [*(ilqr(f, short, None, rest, i, Settings.accuracy) for i in limits), last]
+
+
 def figures(demo: Demo) -> Iterator[tuple[str, Any]]:
     from ocrl import plots  # slow to import, and not needed with --no-plots
 
@@ -217,4 +228,8 @@ def figures(demo: Demo) -> Iterator[tuple[str, Any]]:
         rates = labels[len(labels) // 2 : -1]
         accelerations = [rate.replace("dot", "ddot").replace("/s", "/s²") for rate in rates]
         yield "model_error", plots.model_error(episodes, demo.optimum, accelerations)
+    if demo.name == "cartpole":
+        figure = plots.iterates(iterates(demo.task.dt), 1, f"{labels[1]}: 0 is upright")
+        figure.suptitle("iLQR finds the swing-up, on the true model and a short horizon")
+        yield "iterates", figure
     yield "episodes", plots.animate(demo.run if episodes else shown, machines.drawing(demo.name))

@@ -77,13 +77,14 @@ def system_of(name: str) -> System:
     return System(setup.cost, f, -setup.box, setup.box, DISCOUNT, task.u_bounds, task.angles)
 
 
-def trial(
-    name: str, control: Function, starts: Array, shove: float = 0.0
-) -> tuple[Array, Array, Array]:
-    """control(k, rows) on the plant: paths (T + 1, S, n), their J, and which succeed.
+class Trial(NamedTuple):
+    paths: Array  # (T + 1, S, n)
+    so_far: Array  # (T + 1, S): J up to each of those states
+    arrived: Array  # (S,): it ends at the goal, and has kept within the task's x_bounds all the way
 
-    Those end at the goal, and have kept within the task's x_bounds all the way.
-    """
+
+def trial(name: str, control: Function, starts: Array, shove: float = 0.0) -> Trial:
+    """control(k, rows) on the plant, from each of S starts."""
     system, task = system_of(name), machines.builtin(name)[1]
     steps, kick = system.steps(SECONDS), shove * np.eye(len(task.x0))[-1]
 
@@ -93,7 +94,7 @@ def trial(
 
     _, x, J = zip(*rollouts(step, control, starts, steps, task.dt, DISCOUNT), strict=True)
     paths, arrived = np.array([starts, *x]), np.all(task.away(x[-1]) <= task.tolerance, axis=1)
-    return paths, J[-1], arrived & within_bounds(name, paths)
+    return Trial(paths, np.array([0 * J[0], *J]), arrived & within_bounds(name, paths))
 
 
 def within_bounds(name: str, paths: Array) -> Array:
@@ -134,7 +135,7 @@ def everywhere(name: str, seed: int, folder: Path, say: Say) -> Result:
     demos.write(name, [], model, None, folder)
     task, high = machines.builtin(name)[1], SETUPS[name].starts
     starts = np.random.default_rng([seed, 2]).uniform(-high, high, (STARTS, len(high)))
-    paths, costs, arrived = trial(name, lambda k, x: policy(x), starts)
+    paths, (*_, costs), arrived = trial(name, lambda k, x: policy(x), starts)
     mpc = ocrl.mpc(model, replace(task, steps=task.steps // 2))
     controls = {"policy": lambda k, x: policy(x), "single plan": plan, "MPC": mpc}
     compared, shown = {}, {}
@@ -145,7 +146,8 @@ def everywhere(name: str, seed: int, folder: Path, say: Say) -> Result:
                 trial(name, lambda k, x, c=control: c(k, x[0]), x0[None], shove)
                 for x0, shove in cases
             ]
-        shown[label], J, up = map(np.hstack, zip(*runs, strict=True))
+        shown[label] = Trial(*map(np.hstack, zip(*runs, strict=True)))
+        J, up = shown[label].so_far[-1], shown[label].arrived
         count, mean, recovers = int(up[:-1].sum()), J[:-1].mean(), bool(up[-1])
         compared[label] = {"at_goal": count, "cost": mean, "recovers": recovers}
         after = "recovers from a shove" if recovers else "is lost after a shove"

@@ -4,12 +4,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ocrl.commands import machines
+from ocrl.commands.everywhere import Trial
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.policies.systems import System
 from ocrl.ilqr import Problem
 from ocrl.plots import BLUE, FPS, GREEN, ORANGE, Animation, new_figure
 
 ROLLOUTS, FAN, FAN_SECONDS = 8, 24, 5.0  # paths that a figure can hold, and the animation
+COLOURS = BLUE, GREEN, ORANGE
 
 
 def phase_plane(name: str, system: System, policy: Function, paths: Array) -> Figure:
@@ -36,19 +38,30 @@ def phase_plane(name: str, system: System, policy: Function, paths: Array) -> Fi
     return figure
 
 
-def comparison(system: System, shown: dict[str, Array]) -> Figure:
+def comparison(system: System, shown: dict[str, Trial]) -> Figure:
     """Each controller's paths from the same starts. The last path is the one that is shoved."""
-    figure, axes = new_figure(2, len(shown), (15, 7), sharex=True, sharey=True)
-    for column, (label, paths), colour in zip(
-        axes.T, shown.items(), (BLUE, GREEN, ORANGE), strict=True
-    ):
-        time, height = system.dt * np.arange(len(paths)), np.cos(paths[..., system.angles[0]])
-        column[0].plot(time, height[:, :-1], color=colour)
-        column[0].set_title(f"{label}: from random starts")
-        column[1].plot(time, height[:, -1], color=colour, lw=2.5)
-        column[1].axvline(time[-1] / 2, color="0.4", ls=":")
-        column[1].set(title=f"from hanging, shoved at {time[-1] / 2:g} s", xlabel="time (s)")
-    figure.supylabel(r"height of the pole, $\cos\theta$: 1 is upright")
+    figure, axes = new_figure(2, len(shown), (15, 8))
+    swing, paid, key = axes[1]
+    for ax, (label, trial), colour in zip(axes[0], shown.items(), COLOURS, strict=True):
+        time = system.dt * np.arange(len(trial.paths))
+        height = np.cos(trial.paths[..., system.angles[0]])
+        ax.plot(time, height[:, :-1], color=colour)
+        arrived, cost = trial.arrived[:-1], trial.so_far[-1, :-1].mean()
+        score = f"{arrived.sum()} of {len(arrived)} arrive, mean $J$ = {cost:.2f}"
+        ax.set_title(f"{label}, from random starts\n{score}")
+        ax.set(xlabel="time (s)", ylim=(-1.1, 1.1))
+        shove = (len(time) - 1) // 2
+        J = trial.so_far[shove:, -1]
+        J = (J - J[0]) * np.exp(system.discount * time[shove])  # discounted from the shove on
+        outcome = f"{label} {'recovers' if trial.arrived[-1] else 'fails'}, $J$ = {J[-1]:.2f}"
+        swing.plot(time[: len(J)], height[shove:, -1], color=colour, lw=3)
+        paid.plot(time[: len(J)], J, color=colour, lw=3, label=outcome)
+    swing.set(xlabel="time since the shove (s)", title="All three after the same shove")
+    paid.set(xlabel="time since the shove (s)", ylabel="cost $J$ so far", title="What they pay")
+    note = "The policy is trained on $J$.\nThe others minimise their task's cost."
+    key.legend(handles=paid.lines, loc="center", frameon=False, title=note, alignment="left")
+    key.set_axis_off()
+    figure.supylabel(r"height of the pole, $\cos q_1$: 1 is upright")
     return figure
 
 

@@ -112,20 +112,19 @@ def smooth_moves(task: Task, rng: Generator) -> Array:
 
 
 def column_names(name: str) -> list[str]:
-    """Of the positions, the velocities and the control, for recordings and figures."""
+    """Of the positions, the velocities and the control, for recordings."""
     poles = range(1, len(CARTS.get(name, [])) + 1)
     positions = ["s", *(f"theta{i}" for i in poles)] if poles else ["theta"]
     return [*positions, *(f"d{q}" for q in positions), "u"]
 
 
 def labels(name: str) -> list[str]:
-    """The same as symbols, with units."""
+    """The same as in (37), with units: q_0 is the cart, and q_1 and so on are the poles' angles."""
     poles = range(1, len(CARTS.get(name, [])) + 1)
-    positions = [("s", "m")] if poles else [(r"\theta", "rad")]
-    positions += [(rf"\theta_{i}", "rad") for i in poles]
-    rates = [rf"$\dot{{{symbol}}}$ ({unit}/s)" for symbol, unit in positions]
+    positions = [(0, "m"), *((i, "rad") for i in poles)] if poles else [(1, "rad")]
+    rates = [rf"$\dot{{q}}_{i}$ ({unit}/s)" for i, unit in positions]
     control = f"$u$ ({positions[0][1]}/s²)"
-    return [*(f"${symbol}$ ({unit})" for symbol, unit in positions), *rates, control]
+    return [*(f"$q_{i}$ ({unit})" for i, unit in positions), *rates, control]
 
 
 def drawing(name: str) -> Function:

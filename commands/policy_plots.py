@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ocrl.commands.policy_demos import DISCOUNT, Demo
+from ocrl.commands.policy_demos import DISCOUNT, DT, TIMES, Demo
 from ocrl.plots import BLUE, GREEN, ORANGE, RED, Animation, new_figure
 
 COLOURS = {"policy": BLUE, "tracker": GREEN, "replanning": ORANGE}
@@ -53,7 +53,7 @@ def _landscape(ax: Axes, d: dict[str, Any]) -> Any:
     x, y = d["q"].transpose(2, 0, 1)
     shading = ax.contourf(x, y, d["cost"], 14, cmap="Greys", alpha=0.55)
     ax.plot(*d["goals"].T, "*", color="gold", mec="black", ms=22, zorder=5, label="goal")
-    ax.set(xlim=(-2, 2), ylim=(-2, 2), aspect="equal", xlabel="$q_1$", ylabel="$q_2$")
+    ax.set(xlim=(-2, 2), ylim=(-2, 2), aspect="equal", xlabel="$q_0$", ylabel="$q_1$")
     ax.set(xticks=range(-2, 3), yticks=range(-2, 3))
     return shading
 
@@ -74,18 +74,27 @@ def _two_goals(demo: Demo) -> Figure:
 
 
 def _noise(demo: Demo) -> Figure:
-    summary, (figure, axes) = demo.summary, new_figure(1, 3, (15, 6.2))
-    for ax, (name, run) in zip(axes, demo.data["runs"].items(), strict=True):
-        _landscape(ax, demo.data)
-        ax.plot(*run.q[:80, :5].transpose(2, 0, 1), color=COLOURS[name], lw=0.9, alpha=0.8)
-        ax.plot(*run.q[-1].T, ".", color=COLOURS[name], ms=5, mec="black", mew=0.3)
-        ax.plot(*run.q[0, 0], "o", color="white", mec="black", ms=11)
+    """The draw shown is the median of the half that are furthest left at the time 1 / lambda."""
+    summary, runs = demo.summary, demo.data["runs"]
+    order = np.argsort(runs["policy"].q[round(1 / DISCOUNT / DT), :, 0])
+    draw = order[len(order) // 4]
+    figure, (side, paid) = new_figure(1, 2, (14, 6.4), width_ratios=[3, 2])
+    for name, run in runs.items():
+        crossed = np.mean(run.q[-1, :, 0] < 0)
+        label = f"{TITLES[name]}\n{crossed:.0%} of runs end on the other side"
+        side.plot(TIMES, run.q[:, draw, 0], color=COLOURS[name], lw=2.5, label=label)
         cost, ms = summary["cost"][name], 1e3 * summary["seconds_per_step"][name]
-        ax.set_title(f"{TITLES[name]}\nmean cost {cost:.4g},  {ms:.2g} ms a step")
-    figure.suptitle(
-        f"The same noise, $\\sigma$ = {summary['noise']:g}, from the white start."
-        " Lines: a few runs. Dots: where all runs end."
-    )
+        more = 100 * (cost / summary["cost"]["policy"] - 1)
+        bar = paid.bar(f"{TITLES[name]}\n{ms:.2g} ms a step", more, color=COLOURS[name])
+        paid.bar_label(bar, [f"$J$ = {cost:.4g}"], padding=3)
+    side.set_yticks([-1, 0, 1], ["other goal, $-1$", "ridge, 0", "planned goal, 1"])
+    side.grid(axis="y", ls="--")
+    side.set(xlabel="time (s)", ylabel="position $q_0$")
+    side.set_title(f"All three under the same noise, $\\sigma$ = {summary['noise']:g}")
+    paid.set(ylabel="% more than the policy", title=f"The mean cost of {len(order)} draws")
+    paid.tick_params(axis="x", labelsize="small")
+    paid.margins(y=0.1)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

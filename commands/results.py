@@ -14,9 +14,9 @@ from typing import Any
 
 SUMMARY = "summary.json"
 FORMATS = ("png", "pdf", "svg")
+MACHINE = "controller.npz model.npz episodes.csv episodes.gif transition learning_curve model_error"
 WRITES = {  # what each command may write; a name without a suffix is a figure
-    "machine": "controller.npz model.npz episodes.csv episodes.gif transition learning_curve"
-    " model_error",
+    "cartpole": f"{MACHINE} iterates",
     "lqr": "policy.npz lqr",
     "navigate": "policy.npz flow noise",
     "obstacle": "policy.npz obstacle",
@@ -41,7 +41,7 @@ class Result:
 
 def outputs(command: str, formats: Sequence[str]) -> list[str]:
     """The files that a command may write, with its figures in these formats, or without any."""
-    names = WRITES.get(command, WRITES["machine"]).split()
+    names = WRITES.get(command, MACHINE).split()
     files = [name for name in names if "." in name and (formats or not name.endswith(".gif"))]
     return files + [f"{name}.{suffix}" for name in names if "." not in name for suffix in formats]
 

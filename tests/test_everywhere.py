@@ -230,8 +230,8 @@ def test_the_command_swings_up_from_everywhere_at_the_cost_of_the_grid(out):
     )
     assert summary["at_goal"] == summary["starts"] and summary["compared"]["policy"]["recovers"]
     assert {"phase_plane.png", "comparison.png", "fan.gif"} < set(summary["files"])
-    costs = everywhere.trial("pendulum", lambda k, x: policy(x), starts_of("pendulum", 1000))[1]
-    assert costs.mean() < 1.01 * 3.7022  # from benchmarks/everywhere.py
+    trial = everywhere.trial("pendulum", lambda k, x: policy(x), starts_of("pendulum", 1000))
+    assert trial.so_far[-1].mean() < 1.01 * 3.7022  # from benchmarks/everywhere.py
 
 
 def test_a_loaded_policy_is_whole(out):
