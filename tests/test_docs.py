@@ -52,14 +52,41 @@ def is_module(parts):
     return ROOT.joinpath(*parts).is_dir() or ROOT.joinpath(*parts).with_suffix(".py").exists()
 
 
+def prose(page):
+    """The page without its code, in which `# ...` is no heading and `a[i](x)` no link."""
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+
+
+def anchors(page):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pages
 def test_names_and_links_exist(page):
     text = page.read_text()
     for module, path in re.findall(r"`(\w+)\.([\w.]+)`", text):
         if module in MODULES and path not in ("py", "npz", "png", "csv", "md", "gif", "json"):
             assert exists(f"{module}.{path}".removeprefix("ocrl.")), f"{module}.{path}"
-    for target in re.findall(r"\]\(([^)#:]+)[^):]*\)", text):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_chapter_quotes_the_root_files():
+    """Each excerpt, and each line that the reader is told to change, is in the file it names."""
+    text = (ROOT / "docs" / "model-based-rl.md").read_text()
+    quotes = re.findall(r"^```(py|diff)\n# (\w+\.py).*\n((?s:.*?))^```", text, re.M)
+    assert len(quotes) == len(re.findall(r"^```(?:py|diff)$", text, re.M)) > 0
+    for language, file, code in quotes:
+        source = [line.strip() for line in (ROOT / file).read_text().splitlines()]
+        for line in code.splitlines():
+            if language == "py":
+                assert line.strip() in [*source, "..."], f"{file}: {line}"
+            elif line.startswith("-"):
+                assert source.count(line[1:].strip()) == 1, f"{file}: {line}"
 
 
 @pytest.mark.parametrize(("guide", "last"), [("model-based-rl", 38), ("deep-optimal-control", 11)])
