@@ -1,7 +1,6 @@
 """The papers' figures, and `plot` and `animate`, for any system, sized for a lecture slide."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -20,23 +19,12 @@ from ocrl.ilqr import Plan
 # Safe for colour blindness
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 STYLE: Any = {"font.size": 14, "axes.spines.top": False, "axes.spines.right": False}
+# Load the backend now, or leaving the style would undo the settings that it makes in a notebook.
+plt.switch_backend(plt.get_backend())
+styled: Any = plt.rc_context(STYLE)
 FPS, MOST_FRAMES = 12.5, 300  # a longer animation plays faster than real time
 SHOWN = 5  # of a run's episodes or models
-EXACT = 1e-4  # of the true value: a smaller error is not worth a panel
-
-
-@contextmanager
-def style() -> Iterator[None]:
-    """Unlike `plt.rc_context`, this keeps what a notebook's backend sets at its first figure."""
-    before: Any = {key: plt.rcParams[key] for key in STYLE}
-    plt.rcParams.update(STYLE)
-    try:
-        yield
-    finally:
-        plt.rcParams.update(before)
-
-
-styled = style()
+EXACT = 1e-4  # of the true value: a panel of a smaller error would only magnify noise
 
 
 def plot(result: Any, labels: Sequence[str] = ()) -> Figure:
@@ -111,10 +99,7 @@ def some(items: Sequence[Any]) -> list[Any]:
 def learning_curve(
     episodes: Sequence[Episode], optimum: float | None = None, marks: Any = ()
 ) -> Figure:
-    """Fig. 2: each episode's cost, as a multiple of the optimum.
-
-    `marks` are (seconds, label). The title tells them all, and a line shows each within the run.
-    """
+    """Fig. 2: each episode's cost, as a multiple of the optimum. `marks` are (seconds, label)."""
     figure, ax = new_figure(1, 1, (10, 5.6))
     time = np.cumsum([e.seconds for e in episodes])
     cost = np.array([e.cost for e in episodes]) / (optimum or 1.0)
@@ -132,7 +117,7 @@ def learning_curve(
     if optimum:
         ax.axhline(1, color=RED, ls="--", lw=2, zorder=0, label="planned on the true model")
     for seconds, _ in marks:
-        if seconds <= time[-1]:
+        if seconds <= time[-1]:  # a later line would stretch the axis
             ax.axvline(seconds, color=GREY, ls=":")
     notes = ", ".join(f"{label} at {seconds:g} s" for seconds, label in marks)
     if cost.min() > 0 and cost.max() > 10 * cost.min():
@@ -146,10 +131,7 @@ def learning_curve(
 
 @styled
 def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str]) -> Figure:
-    """Fig. 3: the error of the accelerations along the optimal trajectory, for some models.
-
-    One that all models get exactly is only named: its panel would magnify meaningless noise.
-    """
+    """Fig. 3: the error of the accelerations along the optimal trajectory, for some models."""
     known = {e.model: i for i, e in reversed([*enumerate(episodes)]) if e.model}
     models = some(sorted(known, key=known.__getitem__))
     x, u, p = optimum.x, optimum.u, len(labels)
@@ -158,8 +140,8 @@ def model_error(episodes: Sequence[Episode], optimum: Plan, labels: Sequence[str
     shares = np.linalg.norm(errors, axis=1) / nonzero(np.linalg.norm(true, axis=0))
     exact = shares.max(axis=0) < EXACT
     shown = [i for i in range(p) if exact.all() or not exact[i]]
-    size = (12, 3 + 2 * len(shown))
-    figure, axes = new_figure(len(shown), 2, size, squeeze=False, width_ratios=[3, 1])
+    rows = len(shown)
+    figure, axes = new_figure(rows, 2, (12, 3 + 2 * rows), squeeze=False, width_ratios=[3, 1])
     colours = plt.get_cmap("plasma")(np.linspace(0.8, 0, len(models)))
     time, counts = optimum.dt * np.arange(len(u)), [known[model] for model in models]
     for i, (along, overall) in zip(shown, axes, strict=True):

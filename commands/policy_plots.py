@@ -93,6 +93,7 @@ def _noise(demo: Demo) -> Figure:
     side.set_title(f"All three under the same noise, $\\sigma$ = {summary['noise']:g}")
     paid.set(ylabel="% more than the policy", title=f"The mean cost of {len(order)} draws")
     paid.tick_params(axis="x", labelsize="small")
+    paid.update_datalim([(0, 1)])  # so that a tie looks like one
     paid.margins(y=0.1)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

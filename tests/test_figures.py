@@ -134,6 +134,9 @@ def test_the_noise_figure_shows_one_draw_and_the_cost_of_all():
     assert policy[40] < 0 and "q_0" in side.get_ylabel()
     assert "\n0% of runs" in side.lines[1].get_label()
     assert [bar.get_height() for bar in paid.patches] == pytest.approx([0, 10, -5])
+    costs |= {"tracker": 2.00001, "replanning": 2.00002}
+    tie = policy_plots._noise(SimpleNamespace(summary=summary, data={"runs": runs})).axes[1]
+    assert tie.get_ylim()[1] >= 1
 
 
 SETUP = """
