@@ -464,7 +464,7 @@ class Trainer:
     """The method of Levenberg and Marquardt, for a loss that is a mean of squared errors.
 
     With a few hundred weights, it gets in tens of steps to where Adam needs many thousands. A step
-    solves (H + damping) step = -g, with g half the gradient and H = J'J the curvature.
+    solves (H + damping) step = -g, with g half the gradient and H = JᵀJ the curvature.
 
     loss(weights, *rows): the mean over the rows of the sum of their squared errors.
     jacobian(weights, *rows): J (rows, outputs, weights), the slopes of those errors.

@@ -8,7 +8,7 @@ repeats (Algorithm 2). The bounds, the regularisation and the line search follow
 
 There are n states, m controls and N steps, so a trajectory is x (N + 1, n) and u (N, m). The
 functions f, c and c_N take rows. With z = (x, u), the blocks of (27) are slices of
-Q = C + F' V_xx F, where F = [A B]. As in the paper, k names both the step and the feedforward.
+Q = C + Fᵀ V_xx F, where F = [A B]. As in the paper, k names both the step and the feedforward.
 """
 
 import warnings
@@ -326,7 +326,7 @@ def control_law(
 
 
 def box_qp(H: Array, g: Array, low: Array, high: Array, k: Array) -> tuple[Array, Array]:
-    """Minimise k'Hk/2 + g'k within a box, from k. Also returns which entries are off the bounds."""
+    """Minimise kᵀHk/2 + gᵀk within a box, from k. Also returns which entries are off the bounds."""
     k = np.minimum(np.maximum(k, low), high)
     free = (low < k) & (k < high)
     for _ in range(20 * len(k)):

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # 2. iLQR, and why a plan needs feedback
+# # Lesson 2: iLQR, and why a plan needs feedback
 #
 # Pritzkoleit, Knoll and Röbenack, Algorithm 2 and equations (18) and (36).
 #
@@ -9,8 +9,8 @@
 
 # %%
 import autograd.numpy as np
-import checks
 import matplotlib.pyplot as plt
+from assignments.course import exercise, save
 
 import ocrl
 
@@ -35,35 +35,41 @@ plan = ocrl.ilqr(pendulum(9.81), task)
 print(f"{plan.reason} after {plan.iterations} iterations, at a cost of {plan.cost:.2f}")
 
 # %% [markdown]
-# No model is exact. Try the plan on a pendulum that is 5% longer: once by replaying its controls,
-# and once with the feedback (18) that the backward pass yields for free. After the plan's last
-# step, `plan(k, x)` hands over to the LQR of lesson 1, (36).
-
-# %%
-plant, steps, runs = pendulum(9.81 / 1.05), 140, {}
-laws = {"open loop": lambda k, x: plan.u[k] if k < task.steps else np.zeros(1), "feedback": plan}
-for name, law in laws.items():
-    episode = ocrl.simulate(plant, law, task, steps=steps)
-    x, u = runs[name] = episode.x, episode.u
-    print(f"{name}: ends at {x[-1][0]:.3f} rad and {x[-1][1]:.3f} rad/s")
-
-# %% [markdown]
 # ## Exercise
 #
-# Write `plan(k, x)` yourself. While k < len(plan.u), use (18) with `plan.x`, `plan.u` and `plan.K`.
-# From then on use (36) with `plan.goal`, `plan.u_goal` and `plan.K_hold`. The motor's limits are
-# `low, high = plan.u_bounds`.
+# The backward pass yields feedback gains for free. Write the control law that uses them. During the
+# plan's $N$ = `len(plan.u)` steps it is (18), and from then on the LQR of lesson 1, (36):
+#
+# $$u = K_k (x - x^*_k) + u^*_k \quad \text{for } k < N, \qquad
+# u = K_N (x - x_e) + u_e \quad \text{for } k \ge N.$$
+#
+# The first has `plan.K`, `plan.x` and `plan.u`; the second `plan.K_hold`, `plan.goal` and
+# `plan.u_goal`. The motor's limits are `low, high = plan.u_bounds`. The library's `plan(k, x)` does
+# the same job, so do not call it.
 
 
 # %%
+@exercise
 def control(plan, k, x):
     """The control (m,) at step k >= 0 in the measured state x (n,), within the limits."""
     raise NotImplementedError
 
 
-print(checks.control(control))
+# %% [markdown]
+# No model is exact. Try the plan on a pendulum that is 5% longer: once by replaying its controls,
+# and once with your law.
 
 # %%
+plant, steps, runs = pendulum(9.81 / 1.05), 140, {}
+laws = {
+    "open loop": lambda k, x: plan.u[k] if k < task.steps else np.zeros(1),
+    "feedback": lambda k, x: control(plan, k, x.copy()),
+}
+for name, law in laws.items():
+    episode = ocrl.simulate(plant, law, task, steps=steps)
+    x, u = runs[name] = episode.x, episode.u
+    print(f"{name}: ends at {x[-1][0]:.3f} rad and {x[-1][1]:.3f} rad/s")
+
 fig, (top, bottom) = plt.subplots(2, 1, figsize=(8, 6), sharex=True, layout="constrained")
 t = dt * np.arange(steps + 1)
 for name, (x, u) in runs.items():
@@ -75,5 +81,5 @@ for ax in (top, bottom):
     ax.legend()
 top.set(ylabel="angle from upright (rad)", title="On a pendulum 5% longer, only feedback stays up")
 bottom.set(xlabel="time (s)", ylabel="control (rad/s²)")
-fig.savefig("2_ilqr.png")
+save(fig, "2_ilqr")
 plt.show()

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # 3. Fitting a model
+# # Lesson 3: Fitting a model
 #
 # Pritzkoleit, Knoll and Röbenack, equations (8)-(14), (16) and (17).
 #
@@ -9,8 +9,8 @@
 
 # %%
 import autograd.numpy as np
-import checks
 import matplotlib.pyplot as plt
+from assignments.course import exercise, save
 
 import ocrl
 from ocrl import dynamics
@@ -60,21 +60,27 @@ for name, model in models.items():
 # %% [markdown]
 # ## Exercise
 #
-# In a mechanical system x = (q, v), and the network need only give the change dv of the
-# velocities. Complete the difference model f_d of (8). Equation (17) moves q with the old velocity,
-# an error that no amount of data removes: use the mean of the old and the new velocity.
+# In a mechanical system $x = (q, v)$, and the network need only give the change $\Delta v$ of the
+# velocities. Complete the difference model $f_d = x' - x$ of (8). Equation (17) moves $q$ by
+# $\Delta t \, v$, an error that no amount of data removes. Use the mean of the old and the new
+# velocity instead. The figure's last panel steps the best network through your function.
 
 
 # %%
+@exercise
 def difference(x, dv, dt):
     """The change (2p,) of x = (q, v) in a step of dt, in which v (p,) changes by dv (p,)."""
     raise NotImplementedError
 
 
-print(checks.difference(difference))
-
 # %%
-fig, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
+best, forecast = models["the mean of five"], [test.x[0]]
+for u_k in test.u:
+    x_k = forecast[-1]
+    dv = (best(x_k, u_k) - x_k)[1:]
+    forecast.append(x_k + difference(x_k.copy(), dv, dt))
+
+fig, (left, right, ahead) = plt.subplots(1, 3, figsize=(14, 4.5), layout="constrained")
 for name, model in models.items():
     left.plot(angles, acceleration(model), label=name)
     right.semilogy(angles, errors[name])
@@ -83,7 +89,11 @@ for ax in (left, right):
     ax.axvspan(train.x[:, 0].min(), train.x[:, 0].max(), color="0.9", label="angles in the data")
     ax.set_xlabel("angle from upright (rad)")
 left.set(ylabel="acceleration (rad/s²)", title="All fit the data")
-right.set(ylabel="error of the acceleration (rad/s²)", title="Structure decides what lies beyond")
+right.set(ylabel="error of the acceleration (rad/s²)", title="Structure decides beyond them")
+time = dt * np.arange(len(test.x))
+ahead.plot(time, np.array(forecast)[:, 0], "C2")
+ahead.plot(time, test.x[:, 0], "k--")
+ahead.set(xlabel="time (s)", ylabel="angle (rad)", title="A forecast for new pushes")
 fig.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=5)
-fig.savefig("3_fit_a_model.png")
+save(fig, "3_fit_a_model")
 plt.show()

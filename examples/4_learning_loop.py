@@ -1,5 +1,5 @@
 # %% [markdown]
-# # 4. The learning loop
+# # Lesson 4: The learning loop
 #
 # Pritzkoleit, Knoll and Röbenack, Algorithm 3 and equation (15).
 #
@@ -9,8 +9,8 @@
 
 # %%
 import autograd.numpy as np
-import checks
 import matplotlib.pyplot as plt
+from assignments.course import exercise, save
 
 import ocrl
 
@@ -45,19 +45,21 @@ print(f"a plan on the true model costs {known.cost:.1f}")
 # %% [markdown]
 # ## Exercise
 #
-# Steps that the model predicts already would only crowd out the rare ones, so (15) keeps a step
-# only if its squared error exceeds epsilon. `model(x, u)` predicts the next state from one state.
-# Count the error of the velocities, the second half of the state, and divide it by
-# `model.outputs.spread` first, so that one epsilon suits any units.
+# Steps that the model predicts already would only crowd out the rare ones. So (15) keeps a step
+# only if the model errs there. With $v$ the velocities, which are the second half of the state,
+#
+# $$\Big\| \frac{v' - v'_\text{predicted}}{\sigma} \Big\|^2 > \epsilon.$$
+#
+# `model(x, u)` predicts the next state $x'$, and $\sigma$ is `model.outputs.spread`, so that one
+# $\epsilon$ suits any units. The figure marks the steps that your function keeps.
 
 
 # %%
+@exercise
 def surprising(model, x, u, epsilon):
     """For states x (T + 1, n) and controls u (T, m): which steps (T,) to keep, True or False."""
     raise NotImplementedError
 
-
-print(checks.surprising(surprising))
 
 # %%
 ocrl.plot(run)  # each episode's cost: the paper's Fig. 2
@@ -65,12 +67,13 @@ ocrl.plot(run)  # each episode's cost: the paper's Fig. 2
 fig, ax = plt.subplots(figsize=(9, 5), layout="constrained")
 for i, e in enumerate(run.episodes):
     ax.plot(*e.x.T, color=f"C{i}", linewidth=0.8, label=f"{i + 1}: {e.outcome}")
-    ax.plot(*e.x[:-1][e.kept].T, ".", color=f"C{i}")
+    kept = surprising(e.model, e.x, e.u, 1e-4) if e.model else e.kept  # at first, all are kept
+    ax.plot(*e.x[:-1][np.array(kept, dtype=bool)].T, ".", color=f"C{i}")
 ax.plot([], [], "k.", label="a step that was kept")
 ax.plot(*task.x0, "ks", label="start")
 ax.plot(*task.goal, "k*", markersize=12, label="goal")
 ax.set(xlabel="angle from upright (rad)", ylabel="rate (rad/s)")
 ax.set_title("The data grow towards the goal")
 fig.legend(loc="outside right center")
-fig.savefig("4_learning_loop.png")
+save(fig, "4_learning_loop")
 plt.show()

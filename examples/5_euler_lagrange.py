@@ -1,24 +1,42 @@
 # %% [markdown]
-# # 5. The Euler-Lagrange equation and its false solutions
+# # Lesson 5: The Euler-Lagrange equation and its false solutions
 #
 # Lutter and Peters, equations (7), (8), (10) and (11).
 #
-# Choose the velocity v = pi(q) that minimises the integral of exp(-lambda t) r(q, v). Every optimal
-# path obeys (10). With the momentum p(q) = dr/dv at (q, pi(q)), it reads
+# Choose the velocity $v = \pi(q)$ that minimises $\int_0^\infty e^{-\lambda t} r(q, v) \, dt$.
+# Every optimal path obeys (10). With the momentum $p(q) = \partial r / \partial v$ at
+# $(q, \pi(q))$, it reads
 #
-#     dr/dq - dp/dt + lambda p = 0,    where dp/dt = (dp/dq) pi(q).
-#
-# The loss (11) is its square at random q. Take r = q^2 + v^2 and a policy v = -k q: then (10) is
-# 2 q (1 - lambda k - k^2) = 0, which has two roots.
+# $$\frac{\partial r}{\partial q} - \frac{dp}{dt} + \lambda p = 0, \qquad \text{where} \quad
+# \frac{dp}{dt} = \frac{\partial p}{\partial q} \, \pi(q).$$
 
 # %%
 import autograd.numpy as np
-import checks
 import matplotlib.pyplot as plt
+from assignments.course import exercise, save
 
 import ocrl
-from ocrl.deep_oc import residual as equation_10
 
+# %% [markdown]
+# ## Exercise
+#
+# Write the left side of (10) for any cost and any policy. Import `grad` and `jacobian` from
+# `autograd`: `grad(cost, 1)` is $\partial r / \partial v$, and entry `[i, j]` of `jacobian(p)(q)`
+# is $\partial p_i / \partial q_j$. The figure's left half comes from your function.
+
+
+# %%
+@exercise
+def residual(cost, policy, q, discount):
+    """The left side (n,) of (10) at one point q (n,), for cost(q, v) and v = policy(q)."""
+    raise NotImplementedError
+
+
+# %% [markdown]
+# The loss (11) is its square at random $q$. Take $r = q^2 + v^2$ and a policy $v = -kq$. Then (10)
+# is $2q \, (1 - \lambda k - k^2) = 0$, which has two roots.
+
+# %%
 discount = 0.5  # lambda
 
 
@@ -28,7 +46,7 @@ def cost(q, v):
 
 def loss(k):
     """(11) for v = -k q. The residual is linear in q, so one point tells all."""
-    return np.sum(equation_10(cost, lambda q: -k * q, np.ones(1), discount) ** 2)
+    return np.sum(np.square(residual(cost, lambda q: -k * q, np.ones(1), discount)))
 
 
 false_gain, best_gain = np.sort(np.roots([1, discount, -1]))
@@ -38,29 +56,14 @@ for k in (best_gain, false_gain):
 # %% [markdown]
 # Both have no loss, but one runs away at an infinite cost. It breaks the boundary conditions (7)
 # and (8), which (11) does not enforce. So training on (11) as printed, `paper=True`, ends at either
-# root, as the first weights fall. The default starts with a large lambda, for which the right root
-# is near standing still and the false one far away, and follows that root as lambda falls.
+# root, depending on the first weights. The default starts with a large $\lambda$, for which the
+# right root is near standing still and the false one far away, and follows it as $\lambda$ falls.
 
 # %%
 printed = [ocrl.deep_oc(cost, -1, 1, discount, seed, paper=True) for seed in range(6)]
 policy = ocrl.deep_oc(cost, -1, 1, discount, seed=0)
 print("k from (11) as printed:", [round(-p([0.5]).item() / 0.5, 2) for p in printed])
 print(f"k from the default: {-policy([0.5]).item() / 0.5:.2f}")
-
-# %% [markdown]
-# ## Exercise
-#
-# Write the left side of (10) for any cost and any policy. Import `grad` and `jacobian` from
-# `autograd`: `grad(cost, 1)` is dr/dv, and entry [i, j] of `jacobian(p)(q)` is dp_i/dq_j.
-
-
-# %%
-def residual(cost, policy, q, discount):
-    """The left side (n,) of (10) at one point q (n,), for cost(q, v) and v = policy(q)."""
-    raise NotImplementedError
-
-
-print(checks.residual(residual))
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
@@ -79,5 +82,5 @@ right.set(xlabel="position q", ylabel="velocity v", ylim=(-2.2, 1.4))
 right.set_title("Training on (11) finds both")
 left.legend()
 right.legend(loc="lower right")
-fig.savefig("5_euler_lagrange.png")
+save(fig, "5_euler_lagrange")
 plt.show()

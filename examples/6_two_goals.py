@@ -1,18 +1,19 @@
 # %% [markdown]
-# # 6. Two goals under noise
+# # Lesson 6: Two goals under noise
 #
 # Lutter and Peters, section 1.4 and equation (10).
 #
-# Two goals are equally good, and noise pushes the agent about: dq = v dt + sigma dW. A plan picks
-# one goal, and its tracker drags the agent back there even when the other has become nearer. A
-# policy knows the best velocity everywhere, so it changes its mind without planning again.
+# Two goals are equally good, and noise pushes the agent about: $dq = v \, dt + \sigma \, dW$.
+# A plan picks one goal, and its tracker drags the agent back there even when the other has become
+# nearer. A policy knows the best velocity everywhere, so it changes goal without a new plan.
 
 # %%
 import autograd.numpy as np
-import checks
 import matplotlib.pyplot as plt
+from assignments.course import exercise, save
 
 import ocrl
+from ocrl.deep_oc import residual
 
 discount, sigma, dt, steps, start = 0.5, 0.5, 0.05, 160, np.array([0.05, 1.5])
 
@@ -63,29 +64,45 @@ for name, (J, q) in runs.items():
 # %% [markdown]
 # ## Exercise
 #
-# The paper's (10) knows no noise. With it, the left side gains the term -nu Laplacian(p), where
-# nu = sigma^2 / 2 and p(q) is the momentum of lesson 5. The Laplacian sums the second derivatives
-# along each coordinate. Write that term, with central differences or with autograd.
+# The paper's (10) knows no noise. With it, the left side gains the term
+#
+# $$-\frac{\sigma^2}{2} \sum_j \frac{\partial^2 p}{\partial q_j^2},$$
+#
+# where $p(q)$ is the momentum of lesson 5. Write that term, with central differences or with
+# autograd. The figure's last panel adds your term to (10) for this policy, whose $p$ is $2v$.
 
 
 # %%
+@exercise
 def noise_term(momentum, q, sigma):
     """What noise adds (n,) to the left side of (10) at q (n,), with p = momentum(q) (n,)."""
     raise NotImplementedError
 
 
-print(checks.noise_term(noise_term))
-
 # %%
-fig, axes = plt.subplots(1, 2, figsize=(10, 5), sharey=True, layout="constrained")
+def velocity(q):
+    """The policy, in a form that autograd can follow."""
+    return policy.velocity(policy.weights, q)
+
+
+line = np.column_stack([np.linspace(-1.5, 1.5, 41), np.full(41, 0.5)])
+without = np.array([residual(cost, velocity, q, discount)[0] for q in line])
+term = np.array([noise_term(lambda q: 2 * velocity(q), q.copy(), sigma)[0] for q in line])
+
+fig, (*axes, check) = plt.subplots(1, 3, figsize=(14, 5), layout="constrained")
 for ax, (name, (J, q)) in zip(axes, runs.items(), strict=True):
-    ax.plot(*q[:, 0].T, color="0.75", linewidth=0.6, label="the first 8 paths")
-    ax.plot(q[:, 1:8, 0], q[:, 1:8, 1], color="0.75", linewidth=0.6)
+    ax.plot(*q[:, 0].T, color="0.6", linewidth=0.8, label="one draw's path")
     ax.plot(*q[-1].T, "C0.", label="where each draw ends")
     ax.plot(*start, "ks", label="start")
     ax.plot([-1, 1], [0, 0], "C3*", markersize=14, label="goals")
-    ax.set(xlabel="$q_1$", ylabel="$q_2$", xlim=(-2.5, 2.5), title=f"{name}: mean cost {J:.2f}")
+    ax.set(xlabel="$q_0$", ylabel="$q_1$", xlim=(-2.5, 2.5), ylim=(-2, 2.2))
+    ax.set_title(f"{name}: mean cost {J:.2f}")
 axes[0].plot(*plan.x[:, :2].T, "k--", label="the plan")
+check.plot(line[:, 0], without, label="(10) as printed")
+check.plot(line[:, 0], without + term, label="with the noise's term")
+check.set(xlabel="$q_0$, at $q_1 = 0.5$", ylabel="first entry of the residual")
+check.set_title("The policy solves the equation with noise")
+check.legend()
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-fig.savefig("6_two_goals.png")
+save(fig, "6_two_goals")
 plt.show()

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # 7. One plan with gains, or a new plan at every step?
+# # Lesson 7: One plan with gains, or a new plan at every step?
 #
 # Pritzkoleit, Knoll and Röbenack, section 2.3 and equation (18).
 #
@@ -11,8 +11,8 @@
 from dataclasses import replace
 
 import autograd.numpy as np
-import checks
 import matplotlib.pyplot as plt
+from assignments.course import exercise, save
 
 import ocrl
 
@@ -52,25 +52,33 @@ print(f"Steps at which MPC found no plan clear of the post: {mpc.failures}")
 #
 # MPC is fast because each solve starts from the last one. Write that first guess: drop the step
 # that has been taken, keep the horizon's length by repeating the last row, and put the measured
-# state first.
+# state first. The figure's right half shows how near your guess is to the next plan.
 
 
 # %%
+@exercise
 def shifted(x, u, measured):
     """From the last plan's x (N + 1, n) and u (N, m), the next guess x, u of the same shapes."""
     raise NotImplementedError
 
 
-print(checks.shifted(shifted))
-
 # %%
-fig, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
+measured = plant(task.x0, plan.u[0], 0)
+guess = shifted(plan.x.copy(), plan.u.copy(), measured.copy())
+replanned = ocrl.collocation(f, replace(task, x0=measured))
+
+fig, (ax, near) = plt.subplots(1, 2, figsize=(13, 4.5), width_ratios=[2, 1], layout="constrained")
 ax.add_patch(plt.Circle(post, radius, color="0.85", label="the post"))
 ax.plot(*plan.x[:, :2].T, "k--", label="the plan, without a gust")
 for name, episode in runs.items():
     ax.plot(*episode.x[:, :2].T, lw=2.5, label=f"{name}: {episode.outcome}")
 ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)", title="Gains do not know of the post")
-fig.legend(loc="outside lower center", ncols=2)
-fig.savefig("7_plan_or_mpc.png")
+ax.legend(loc="lower center", ncols=2, fontsize="small")
+near.plot(plan.u[:10, 0], "0.6", label="the last plan")
+near.plot(replanned.u[:10, 0], "C1", label="the next plan")
+near.plot(np.array(guess[1])[:10, 0], "ko", label="the shifted guess")
+near.set(xlabel="step of the plan", ylabel="push in x (m/s²)", title="The guess is nearly right")
+near.legend()
+save(fig, "7_plan_or_mpc")
 ocrl.plot(runs["MPC"], ["x", "y", "speed in x", "speed in y", "push in x", "push in y"])
 plt.show()

@@ -1,26 +1,30 @@
-"""Every example runs and shows what it says, and every self-check names what is wrong."""
+"""Every example runs and shows what it says, and the lessons' checks name what is wrong."""
 
-import importlib
 import re
 import runpy
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from assignments import course
 from autograd import grad, jacobian
+from grading.judging import exercises
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LESSONS = sorted(path.stem for path in EXAMPLES.glob("[0-9]_*.py"))
 
 
-@pytest.fixture
-def checks(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
-    return importlib.import_module("checks")
+@pytest.fixture(autouse=True)
+def as_a_new_process():
+    course.stand_ins.clear()
+
+
+def verdict(name, answer):
+    """None for a right answer."""
+    return exercises()[name].judge(answer, __file__, seed=0)
 
 
 # ---- The examples: each function below judges the variables that its script leaves behind
@@ -46,6 +50,7 @@ def shows_fit_a_model(g):
     near = np.abs(g["angles"] - np.pi) < 0.5
     assert max(error[near].max() for error in g["errors"].values()) < 0.3
     assert plain.max() > 3 * structured.max() > 9 * mean.max()
+    np.testing.assert_allclose(g["forecast"], g["test"].x, atol=0.02)
 
 
 def shows_learning_loop(g):
@@ -69,6 +74,7 @@ def shows_two_goals(g):
     (tracked, q_tracked), (learned, q_learned) = g["runs"].values()
     np.testing.assert_allclose(g["plan"].x[-1, :2], [1, 0], atol=0.05)
     assert learned < 0.97 * tracked
+    assert np.abs(g["without"] + g["term"]).max() < 0.05 * np.abs(g["without"]).max()
     assert np.mean(q_tracked[-1, :, 0] < 0) < 0.1 and 0.3 < np.mean(q_learned[-1, :, 0] < 0) < 0.7
 
 
@@ -76,6 +82,7 @@ def shows_plan_or_mpc(g):
     tracked, replanned = g["runs"].values()
     assert g["plan"].converged and "constraint 0 fails" in tracked.outcome
     assert replanned.success and not g["mpc"].failures
+    np.testing.assert_allclose(g["guess"][1][:10], g["replanned"].u[:10], atol=0.01)
 
 
 def shows_own_system(g):
@@ -98,8 +105,8 @@ def shows_gymnasium_plant(g):
 
 
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
-@pytest.mark.parametrize("name", sorted({p.stem for p in EXAMPLES.glob("*.py")} - {"checks"}))
-def test_example(name, checks, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("name", sorted({p.stem for p in EXAMPLES.glob("*.py")} - {"answers"}))
+def test_example(name, tmp_path, monkeypatch, capsys):
     if name == "gymnasium_plant":
         pytest.importorskip("gymnasium")
     monkeypatch.chdir(tmp_path)
@@ -109,10 +116,11 @@ def test_example(name, checks, tmp_path, monkeypatch, capsys):
         plt.close("all")
     globals()["shows_" + name.lstrip("0123456789_")](variables)
     if name in LESSONS:
-        assert capsys.readouterr().out.count("Not done yet") == 1
+        assert capsys.readouterr().out.count("Not written yet") == 1
         assert plt.imread(f"{name}.png").std() > 0.05
         figure = variables["fig"]
         assert figure.legends or all(ax.get_legend() for ax in figure.axes)
+        assert "Our code stands in for" in figure.get_suptitle()
         assert figure.axes[0].get_ylabel() and figure.axes[-1].get_xlabel()
         assert all(ax.lines for ax in figure.axes)
 
@@ -123,11 +131,18 @@ def test_without_gymnasium_the_example_says_how_to_install_it(monkeypatch):
         runpy.run_path(str(EXAMPLES / "gymnasium_plant.py"))
 
 
-def test_the_instructors_page_names_each_lesson_and_a_solution():
-    rows = (EXAMPLES.parent / "docs" / "teaching.md").read_text(encoding="utf-8").splitlines()
-    assert len(LESSONS) == 7
-    assert all(any(f"{lesson}.py" in row for row in rows) for lesson in LESSONS)
-    assert sum(bool(re.search(r"\| `\w+\.[\w.]+`[^|]*\|$", row)) for row in rows) == len(LESSONS)
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_the_students_answer_draws_the_lessons_figure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    lesson = (EXAMPLES / "1_lqr.py").read_text(encoding="utf-8")
+    script = tmp_path / "mine.py"
+    wrong = "return np.full((B.shape[1], len(A)), 7.0), P"
+    script.write_text(lesson.replace("raise NotImplementedError", wrong), encoding="utf-8")
+    variables = runpy.run_path(str(script))
+    plt.close("all")
+    assert set(variables["left"].lines[0].get_ydata()) == {7}
+    assert not variables["fig"].get_suptitle()
+    assert "riccati_step: K has wrong values" in capsys.readouterr().out
 
 
 # ---- The self-checks: answers as a student would write them, right unless a keyword spoils them
@@ -180,29 +195,29 @@ ANSWERS = [riccati_step, control, difference, surprising, residual, noise_term, 
 MISTAKES = [
     (shifted, {"first": False}, "measured state"),
     (shifted, {"roll": True}, "np.roll"),
-    (shifted, {"swap": True}, "Wrong order"),
-    (noise_term, {"factor": -5}, "10 times the right one"),
-    (riccati_step, {"sign": 1}, "Wrong sign: K lacks the minus"),
+    (shifted, {"swap": True}, "order is wrong"),
+    (noise_term, {"factor": -5}, "10 times the right value"),
+    (riccati_step, {"sign": 1}, "K lacks the minus"),
     (riccati_step, {"gain": -1}, "yours raises P"),
     (riccati_step, {"r": 0}, "includes R"),
     (riccati_step, {"q": 0}, "includes Q"),
     (riccati_step, {"gain": 0}, "Q_xx alone"),
-    (riccati_step, {"flip": True}, "A transpose"),
+    (riccati_step, {"flip": True}, "A is transposed"),
     (riccati_step, {"K_T": True}, "needs (2, 3). Is it transposed?"),
-    (riccati_step, {"q": 7}, "Wrong values in P,"),
-    (control, {"sign": -1}, "Wrong sign: the feedback of (18)"),
+    (riccati_step, {"q": 7}, "P has wrong values"),
+    (control, {"sign": -1}, "feedback of (18) is +K"),
     (control, {"sign": 0}, "open loop"),
     (control, {"forward": 0}, "adds the planned control"),
-    (control, {"ahead": 1}, "Off by one"),
+    (control, {"ahead": 1}, "of the same step"),
     (control, {"hold": 0}, "adds u_goal"),
     (control, {"clip": False}, "clip u"),
-    (control, {"late": 1}, "An index is past the end"),
+    (control, {"late": 1}, "An index does not fit"),
     (difference, {"share": 0}, "Euler's rule"),
     (difference, {"share": 1}, "the new velocity"),
     (difference, {"state": 1}, "not the next state"),
-    (surprising, {"keep": np.less}, "Wrong way round"),
+    (surprising, {"keep": np.less}, "wrong way round"),
     (surprising, {"scale": False}, "divide the error"),
-    (surprising, {"power": 0.5}, "A missing square"),
+    (surprising, {"power": 0.5}, "the squared norm"),
     (surprising, {"total": np.mean}, "their mean"),
     (residual, {"lam": 0}, "the discount adds"),
     (residual, {"lam": -1}, "lambda p is added"),
@@ -210,43 +225,49 @@ MISTAKES = [
     (residual, {"sign": 1}, "dp/dt is subtracted"),
     (residual, {"flip": True}, "A transpose"),
     (residual, {"frozen": True}, "through the policy"),
-    (noise_term, {"factor": 0.5}, "Wrong sign"),
+    (noise_term, {"factor": 0.5}, "wrong sign"),
     (noise_term, {"factor": -1}, "lack the half"),
-    (noise_term, {"power": 1}, "A missing square"),
-    (noise_term, {"coordinates": 1}, "first coordinate only"),
+    (noise_term, {"power": 1}, "lack the square"),
+    (noise_term, {"coordinates": 1}, "one coordinate only"),
 ]
 
 
 @pytest.mark.parametrize("answer", ANSWERS)
-def test_a_check_passes_the_right_answer(answer, checks):
-    assert getattr(checks, answer.__name__)(answer) == checks.RIGHT
+def test_a_check_passes_the_right_answer(answer):
+    assert verdict(answer.__name__, answer) is None
 
 
-def test_checks_pass_other_ways_to_the_right_answer(checks):
+def test_checks_pass_other_ways_to_the_right_answer():
     def by_differences(p, q, sigma, h=1e-3):
-        return -(sigma**2) / 2 * sum(p(q + e) - 2 * p(q) + p(q - e) for e in h * np.eye(2)) / h**2
+        return (
+            -(sigma**2) / 2 * sum(p(q + e) - 2 * p(q) + p(q - e) for e in h * np.eye(len(q))) / h**2
+        )
 
     def in_place(plan, k, x):
-        u = replace(plan)(k, x)
+        u = control(plan, k, x)
         x -= plan.goal
         plan.u[:] = 0
         return list(u)
 
-    assert checks.noise_term(by_differences) == checks.control(in_place) == checks.RIGHT
+    assert verdict("noise_term", by_differences) is verdict("control", in_place) is None
+
+
+def test_a_call_to_the_librarys_own_answer_does_not_pass():
+    assert "It calls ilqr.Plan.__call__" in verdict("control", lambda plan, k, x: plan(k, x))
 
 
 @pytest.mark.parametrize(("answer", "mistake", "diagnosis"), MISTAKES)
-def test_a_check_names_the_mistake(answer, mistake, diagnosis, checks):
-    assert diagnosis in getattr(checks, answer.__name__)(partial(answer, **mistake))
+def test_a_check_names_the_mistake(answer, mistake, diagnosis):
+    assert diagnosis in verdict(answer.__name__, partial(answer, **mistake))
 
 
 @pytest.mark.parametrize("answer", ANSWERS)
-def test_a_check_explains_a_function_without_a_usable_result(answer, checks):
-    check = getattr(checks, answer.__name__)
-    assert check(lambda *args: None).startswith("Not done yet")
-    assert check(lambda *args: 1 / 0).startswith("It raised ZeroDivisionError")
-    assert check(lambda *args: 0).startswith("Wrong shape")
-    assert check(lambda *args: [[1], "two"]).startswith("Wrong shape")
+def test_a_check_explains_a_function_without_a_usable_result(answer):
+    check = partial(verdict, answer.__name__)
+    assert check(lambda *args: None).startswith("It returns nothing")
+    assert "1 / 0)` (ZeroDivisionError" in check(lambda *args: 1 / 0)
+    assert re.search("has the shape|must return these", check(lambda *args: 0))
+    assert "must be one array of numbers" in check(lambda *args: [[1], "two"])
 
 
 @pytest.mark.parametrize(
@@ -260,5 +281,5 @@ def test_a_check_explains_a_function_without_a_usable_result(answer, checks):
         ("residual", lambda cost, policy, q, discount: grad(policy)(q), "use jacobian"),
     ],
 )
-def test_a_check_puts_an_error_into_words(name, attempt, diagnosis, checks):
-    assert diagnosis in getattr(checks, name)(attempt)
+def test_a_check_puts_an_error_into_words(name, attempt, diagnosis):
+    assert diagnosis in verdict(name, attempt)

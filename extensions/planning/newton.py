@@ -2,11 +2,11 @@
 
 With the Hessian H of the Lagrangian, and the constraints' Jacobian A and multipliers lam, it solves
 
-    H dz + A' (lam + dlam) = -gradient,      A dz + ds + residual = dlam / W,      y s = mu,
+    H dz + Aᵀ (lam + dlam) = -gradient,      A dz + ds + residual = dlam / W,      y s = mu,
 
 the last to first order; y are the multipliers of the inequalities. A finite stiffness W lets the
 constraints give a little, and lets us eliminate all but dz. Each row of z meets only its
-neighbours, so the matrix H + A'WA that remains is banded, however many constraints there are.
+neighbours, so the matrix H + AᵀWA that remains is banded, however many constraints there are.
 """
 
 from dataclasses import dataclass

@@ -128,7 +128,7 @@ def sample_g(tr: Transcription, z: Array, size: Array) -> tuple[Array, Array]:
 
 
 def gramian(A: Array, Q: Array, steps: float) -> Array:
-    """The diagonal of Q + A'QA + ..., over so many steps or until an unstable mode takes over."""
+    """The diagonal of Q + AᵀQA + ..., over so many steps or until an unstable mode takes over."""
     growth = np.abs(np.linalg.eigvals(A)).max()
     for _ in range(int(np.log2(steps))):  # each pass doubles the steps
         Q = Q + A.T @ Q @ A

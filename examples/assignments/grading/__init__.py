@@ -1,0 +1,1 @@
+"""The grader's checks: a pytest test for each function that a student writes."""
