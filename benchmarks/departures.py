@@ -15,11 +15,11 @@ import ocrl
 from ocrl.commands import machines
 
 VARIANTS = {
-    "All": {},
+    "All three on": {},
     "No line": {"linear": False},
     "No sample for (5)": {"anchor": False},
-    "Neither": {"linear": False, "anchor": False},
-    "Neither, and one network": {"linear": False, "anchor": False, "networks": 1},
+    "No line, no sample": {"linear": False, "anchor": False},
+    "All three off": {"linear": False, "anchor": False, "networks": 1},
 }
 NAMES = ["cartpole", "pendulum", "sidestep", "quadrotor", "reactor", "car", "force_cartpole"]
 
@@ -43,14 +43,14 @@ def first_success(name, seed, settings):
 def cell(name, seeds, settings):
     seconds = [first_success(name, seed, settings) for seed in seeds]
     failed = np.isinf(seconds).sum()
-    return f"{median(seconds):.1f}".replace("inf", "never") + (
-        f" ({failed} failed)" if failed else ""
-    )
+    middle = f"{median(seconds):.1f}".replace("inf", "no median")
+    return f"{middle} ({failed} of {len(seeds)} seeds failed)" if failed else middle
 
 
 if __name__ == "__main__":
     seeds = range(300, 300 + int(sys.argv[1] if sys.argv[1:] else 20))
-    print("| System | Seeds |", " | ".join(VARIANTS), "|\n" + "|---" * (2 + len(VARIANTS)) + "|")
+    print("| System | Number of seeds |", " | ".join(VARIANTS), "|")
+    print("|---" * (2 + len(VARIANTS)) + "|")
     for name in sys.argv[2:] or NAMES:
         cells = [cell(name, seeds, settings) for settings in VARIANTS.values()]
         print(f"| `{name}` | {len(seeds)} |", " | ".join(cells), "|", flush=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from policies import peak_memory, row, span, table, timed
+from policies import MISSED, missed, peak_memory, row, span, table, timed, who_missed
 from scipy import sparse
 from scipy.linalg import expm, solve_discrete_are
 
@@ -26,9 +26,25 @@ SEEDS, RESETS = range(10), 2000
 NODES, COARSE, FINE, SWEEPS = 301, 15, 71, 300  # of the grid: a side, controls twice, iterations
 
 
-def report(task: str, target: str, measured: str, seconds: Any, met: Any) -> None:
-    missed = ", ".join(str(seed) for seed, ok in zip(SEEDS, met, strict=True) if not ok)
-    row(task, target, measured, span(seconds, ".1f"), missed or "none")
+def report(task: str, target: str, measured: str, seconds: Any, misses: str) -> None:
+    row(task, target, measured, span(seconds, ".1f"), misses)
+
+
+def missed_which(met: dict[str, Array]) -> str:
+    """Which seeds miss which of several targets. `met` has, for each target, a truth a seed."""
+    unmet = {target: ok for target, ok in met.items() if not ok.all()}
+    if len(unmet) == 1:
+        [(target, ok)] = unmet.items()
+        return f"{who_missed(ok)}, but only {target}"
+    clauses = [
+        f"{who_missed(ok)} {'misses' if np.sum(~ok) == 1 else 'miss'} {target}"
+        for target, ok in unmet.items()
+    ]
+    return ", and ".join(clauses) or "none"
+
+
+def share_of(shares: Array, form: str) -> str:
+    return "all" if np.all(shares == 1) else span(shares, form)
 
 
 def random_lqr(n: int, m: int, seed: int, dt: float = 0.05) -> tuple[Function, Function, Array]:
@@ -90,13 +106,13 @@ def linear() -> None:
     for n, m in [(2, 1), (3, 2), (4, 1)]:
         errors, seconds = np.transpose([timed(lqr_error, n, m, seed) for seed in SEEDS])
         name = f"Linear plants, n = {n}, m = {m}"
-        report(name, "policy error < 1%", span(errors, ".3%"), seconds, errors < 0.01)
+        report(name, "policy error < 1%", span(errors, ".3%"), seconds, missed(errors < 0.01))
 
 
 def slow_mode() -> None:
     errors, seconds = np.transpose([timed(slow_error, 0.15, seed) for seed in SEEDS])
     name, target = "A slow, unstable state beside fast ones", "each control's error < 1%"
-    report(name, target, span(errors, ".3%"), seconds, errors < 0.01)
+    report(name, target, span(errors, ".3%"), seconds, missed(errors < 0.01))
 
 
 def learned(name: str, seed: int) -> Any:
@@ -151,9 +167,11 @@ def pendulum() -> None:
     starts, grid = starts_of("pendulum", 1000), grid_policy("pendulum")
     best = trial("pendulum", lambda k, x: grid(x), starts).so_far[-1].mean()
     up, gaps, seconds = against("pendulum", starts, best)
-    measured = f"{span(up, '.1%')} upright; {span(gaps, '+.2%')} on the grid's {best:.4f}"
-    met = (up == 1) & (gaps < 0.01) & (seconds <= 10)
-    report("Pendulum, true dynamics", "all upright; within 1%; 10 s", measured, seconds, met)
+    measured = f"{share_of(up, '.1%')} of {len(starts):,} upright;"
+    measured += f" cost {span(gaps, '.2%')} above the grid solution's {best:.4f}"
+    met = {"the CPU time": seconds <= 10, "the goal": up == 1, "the cost": gaps < 0.01}
+    target = "all starts end upright; cost within 1% of the grid solution's; at most 10 s of CPU"
+    report("Pendulum, true dynamics", target, measured, seconds, missed_which(met))
 
 
 def cartpole() -> None:
@@ -180,11 +198,18 @@ def cartpole() -> None:
         gap = trial("cartpole", lambda k, x, p=policy: p(x), starts).so_far[-1].mean() / best - 1
         results.append((up.mean(), np.abs(paths[..., 0]).max(), gap, seconds))
     up, furthest, gaps, seconds = np.transpose(results)
-    measured = f"{span(up, '.2%')} at the goal; {span(furthest, '.2f')} m from the middle at most;"
-    measured += f" {span(gaps, '+.1%')} on planning's {best:.3f}"
-    met = (up >= 0.95) & (furthest <= machines.TRACK) & (gaps < 0.1) & (seconds <= 90)
-    target = "95% at the goal; all within 1.5 m; within 10%; 90 s"
-    report("Cart-pole, true dynamics", target, measured, seconds, met)
+    measured = f"{share_of(up, '.2%')} of 5,000 at the goal;"
+    measured += f" {span(furthest, '.2f')} m from the middle at most;"
+    measured += f" cost {span(gaps, '.1%')} above planning's {best:.3f}"
+    met = {
+        "the CPU time": seconds <= 90,
+        "the goal": up >= 0.95,
+        "the track limit": furthest <= machines.TRACK,
+        "the cost": gaps < 0.1,
+    }
+    target = "95% of starts end at the goal; all stay within 1.5 m;"
+    target += " cost within 10% of planning's; at most 90 s of CPU"
+    report("Cart-pole, true dynamics", target, measured, seconds, missed_which(met))
 
 
 def from_gymnasium(env: Any, seed: int) -> tuple[Any, int]:
@@ -234,11 +259,16 @@ def black_box() -> None:
         upright = np.all(np.abs(state(observations.T).T) < [0.15, 0.5], axis=1).mean()
         results.append((steps, upright, costs[:100].mean(), costs.mean(), seconds))
     steps, up, cost, overall, seconds = np.transpose(results)
-    measured = f"{span(steps, '.0f')} steps; {span(up, '.1%')} upright; cost {span(cost, '.1f')}"
-    measured += f", and {span(overall, '.1f')} on {RESETS:,} resets"
-    met = (steps <= 500) & (up == 1) & (cost <= 136.9) & (seconds <= 30)
-    target = "500 steps; all upright; cost 136.9; 30 s"
-    report("Pendulum-v1, a black box", target, measured, seconds, met)
+    measured = f"{span(steps, '.0f')} steps; {share_of(up, '.1%')} upright;"
+    measured += f" cost {span(cost, '.1f')}, and {span(overall, '.1f')} on {RESETS:,} resets"
+    met = {
+        "the CPU time": seconds <= 30,
+        "the limit on steps": steps <= 500,
+        "the goal": up == 1,
+        "the cost": cost <= 136.9,
+    }
+    target = "at most 500 steps on the plant; all upright; cost at most 136.9; at most 30 s of CPU"
+    report("Pendulum-v1, a black box", target, measured, seconds, missed_which(met))
 
 
 def step() -> None:
@@ -255,8 +285,8 @@ def step() -> None:
 
     (f, task), policy = machines.builtin("pendulum"), learned("pendulum", 0)
     ours, mpc = median(lambda k, x: policy(x)), median(ocrl.mpc(f, replace(task, steps=20)))
-    measured = f"{ours:.3f} ms against {mpc:.2f} ms: {mpc / ours:.0f} times less"
-    row("Time per step, pendulum, seed 0", "10 times less than MPC", measured, "", "")
+    measured = f"{ours:.3f} ms against {mpc:.2f} ms: {mpc / ours:.0f} times as fast"
+    row("Time per step, pendulum, seed 0", "10 times as fast as MPC", measured, "", "")
 
 
 if __name__ == "__main__":
@@ -268,7 +298,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=len(SEEDS))
     arguments = parser.parse_args()
     SEEDS = range(arguments.seeds)
-    table("Task", "Target", "Measured", "CPU s", "Seeds that miss")
+    table("Task", "Targets", "Measured", "CPU s", MISSED)
     for name in arguments.parts:
         parts[name]()
     print(f"\nPeak memory: {peak_memory()}")

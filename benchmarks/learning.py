@@ -51,7 +51,9 @@ def run(words):
 def spread(values, form):
     """Median (worst); a seed that never got there counts as infinite."""
     values = [float("inf") if value is None else value for value in values]
-    return f"{median(values):{form}} ({max(values):{form}})".replace("inf", "never")
+    if median(values) == float("inf"):
+        return "not reached"
+    return f"{median(values):{form}} ({max(values):{form}})".replace("inf", "not reached")
 
 
 def planned_until_success(summary):
@@ -61,10 +63,11 @@ def planned_until_success(summary):
 
 def row(command, seeds):
     runs = [run([*command.split(), "--seed", str(seed), "--no-plots"]) for seed in seeds]
-    failed = [r["seed"] for r in runs if not r["success"]]
+    failed = [str(r["seed"]) for r in runs if not r["success"]]
+    which = f" (seed{'s' * (len(failed) > 1)} {', '.join(failed)} failed)" if failed else ""
     cells = [
         f"`{command}`",
-        f"{len(runs) - len(failed)} of {len(runs)}" + (f"; not {failed}" if failed else ""),
+        f"{len(runs) - len(failed)} of {len(runs)}{which}",
         spread([r["first_success_s"] for r in runs], ".1f"),
         spread([planned_until_success(r) for r in runs], "g"),
         spread([r["within_3_percent_s"] for r in runs], ".1f"),
@@ -79,14 +82,17 @@ def row(command, seeds):
         near = [r["within_3_percent_of_euler_s"] for r in runs]
         count = sum(seconds is not None for seconds in near)
         print(f"With Euler's rule on the true equations it costs {euler}.", end=" ")
-        print(f"{count} seeds come within 3% of that, after {spread(near, '.1f')} s.", flush=True)
+        print(f"{count} of {len(runs)} seeds come within 3% of that.", end=" ")
+        print(f"Interaction until then (s): {spread(near, '.1f')}.", flush=True)
 
 
 if __name__ == "__main__":
     print(
-        "| Command | Reached and held | First success (s) | In planned episode | Within 3% (s)"
-        " | All interaction (s)"
-        " | Cost over optimum (%) | CPU (s) | MB |\n" + "|---" * 9 + "|"
+        "| Command | Seeds that reached and held the goal | Interaction until the first success (s)"
+        " | Planned episodes until then | Interaction until within 3% of the optimum (s)"
+        " | All interaction (s) | Cost over optimum (%) | CPU (s) | Memory (MB) |\n"
+        + "|---" * 9
+        + "|"
     )
     if len(sys.argv) > 1:
         count, first = int(sys.argv[2]), int(sys.argv[3])

@@ -50,7 +50,10 @@ def speed():
     plan, ours = timed(ocrl.ilqr, f, task)
     cost, theirs = min((crocoddyl_plan(task) for _ in range(3)), key=lambda result: result[1])
     print(f"iLQR {plan.cost:.5f} in {ours:.2f} s; Crocoddyl {cost:.5f} in {theirs:.2f} s\n")
-    print("| Task | Cost | CasADi's | Whole (s) | CasADi's | Ratio | Its solve | With `jit` |")
+    print(
+        "| Task | Our cost | CasADi's cost | Our total (s) | CasADi's total (s)"
+        " | CasADi's time over ours | CasADi's solve alone (s) | The same, compiled (s) |"
+    )
     print("|---" * 8 + "|")
     ratios = []
     for name in NAMES:
@@ -87,7 +90,10 @@ def against_casadi(problems):
     """Costs without a guess; times from rest, for those that both solve from there."""
     from peers import casadi_solve, resting
 
-    print("| Problem | Reference | Cost | Iterations | CPU (ms) | IPOPT's cost | Ratio |")
+    print(
+        "| Problem | Reference cost | Our cost | Iterations | CPU (ms) | IPOPT's cost"
+        " | CasADi's time over ours |"
+    )
     print("|---" * 7 + "|")
     ratios, solved = [], np.zeros(2, dtype=int)
     for problem, reference in problems.items():
@@ -130,14 +136,14 @@ def minima():
         "iLQR, from the controls": lambda first: ocrl.ilqr(f, task, first[1]).cost,
         "IPOPT": lambda first: casadi_plan("cartpole", task, first, "ipopt")[0],
     }
-    print("| Solver | Best minimum, of 20 | Median CPU (s) |\n|---|---|---|")
+    print("| Solver | Guesses that lead to the best minimum | Median CPU (s) |\n|---|---|---|")
     for name, solve in solvers.items():
         hits, times = 0, []
         for seed in range(100, 120):
             start = time.process_time()
             hits += solve(guess(task, "random", np.random.default_rng(seed))) < 61.22
             times.append(time.process_time() - start)
-        print(f"| {name} | {hits} | {np.median(times):.2f} |", flush=True)
+        print(f"| {name} | {hits} of {len(times)} | {np.median(times):.2f} |", flush=True)
 
 
 def starts():

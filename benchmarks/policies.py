@@ -20,6 +20,7 @@ from ocrl.extensions.policies.self_check import rollout_costs
 from ocrl.extensions.policies.training import MAX_COORDINATES, deep_oc
 
 SEEDS = range(10)
+MISSED = "Seeds that miss a target"
 WELLS, DEPTHS = np.array([[1.1, 0.6], [-1.0, 0.9], [-0.2, -1.2]]), np.array([2.0, 1.6, 1.3])
 CAMPS = np.array([[1.4, -0.2], [0.1, 1.3], [-1.3, 0.4], [-0.7, -1.2], [0.5, -1.0]])
 BASINS = np.array([[1.3, 1.0], [-1.2, 1.1], [-0.9, -0.8], [0.8, -1.3]])
@@ -54,11 +55,25 @@ def table(*names: str) -> None:
 
 
 def span(values: Any, form: str) -> str:
-    return f"{min(values):{form}} to {max(values):{form}}"
+    """The range, or one figure if both of its ends print alike."""
+    low, high = f"{min(values):{form}}", f"{max(values):{form}}"
+    return low if low == high else f"{low} to {high}"
+
+
+def who_missed(met: Any) -> str:
+    """Names the seeds whose entry in `met` is false, of which there is at least one."""
+    seeds = [str(seed) for seed, ok in enumerate(met) if not ok]
+    if len(seeds) == 1:
+        return f"seed {seeds[0]}"
+    if len(seeds) == len(met):
+        return "all ten" if len(met) == 10 else f"all {len(met)}"
+    return f"seeds {', '.join(seeds[:-1])} and {seeds[-1]}"
 
 
 def missed(met: Any) -> str:
-    return ", ".join(str(seed) for seed in SEEDS if not met[seed]) or "none"
+    if all(met):
+        return "none"
+    return f"only {who_missed(met)}" if any(met) else who_missed(met)
 
 
 def peak_memory() -> str:
@@ -89,14 +104,15 @@ def random_lqr(n: int, seed: int, paper: bool) -> float:
 
 
 def lqr() -> None:
-    table("n", "Largest policy error (target 3e-03)", "CPU s", "Seeds that miss")
+    table("n", "Largest policy error (target 3e-03)", "CPU s", MISSED)
     for n in range(1, 7):
         errors, seconds = np.transpose([timed(random_lqr, n, seed, False) for seed in SEEDS])
         row(n, f"{errors.max():.0e}", span(seconds, ".1f"), missed(errors < 0.003))
 
 
 def planar() -> None:
-    table("Task", "Best mean cost", "Mean gap", "Worst gap", "Targets", "CPU s", "Seeds that miss")
+    asked = "Targets for the mean and worst gap"
+    table("Task", "Best mean cost", "Mean gap", "Worst gap", asked, "CPU s", MISSED)
     starts, error = demos.grid(20), 0.0
     for name, cost, targets in [
         ("navigate", demos.navigate_cost, (1e-4, 1e-3)),
@@ -122,7 +138,8 @@ def planar() -> None:
             missed((gaps < targets).all(axis=1)),
         )
     print(
-        f"\nA tolerance 100 times finer changes no rollout's cost by more than {error:.0e} of it."
+        "\nIntegrating the rollouts with a tolerance 100 times finer changes no cost"
+        f" by more than {error:.0e} of it."
     )
 
 
@@ -137,8 +154,9 @@ def noise() -> None:
     policies = [deep_oc(demos.navigate_cost, *PLANE, seed=seed, noise=0.5) for seed in SEEDS]
     J, ms = zip(*(measure(demos.follower(p)) for p in policies), strict=True)
     dearest = max(J, key=np.mean)
-    table("Controller", "Mean cost", "Against the costliest seed", "ms a step")
-    row("Policy", span(np.mean(J, axis=1), ".4f"), "", span(ms, ".3f"))
+    table("Controller", "Mean cost", "Cost over the policy of the worst seed", "Time per step (ms)")
+    means = span(np.mean(J, axis=1), ".4f")
+    row("Policy", means if " to " in means else f"{means} on every seed", "", span(ms, ".3f"))
     track, gain = demos.tracker(objective, kicks)
     laws = {f"Tracker, gain {gain}": track, "Replanning": demos.replanner(objective, demos.GOALS)}
     for name, law in laws.items():
@@ -160,22 +178,24 @@ def arm() -> None:
         following = demos.follow_target(objective, demos.follower(policy))
         results.append((gap, following.costs[0] / replanning.costs[0] - 1, s))
     gaps, moving, seconds = np.transpose(results)
-    table("Mean gap (target 0.05%)", "Moving target (within 0.5%)", "CPU s", "Seeds that miss")
+    heading = "Cost of following, over replanning's (target ±0.5%)"
+    table("Mean gap (target 0.05%)", heading, "CPU s", MISSED)
     met = (gaps < 5e-4) & (np.abs(moving) < 5e-3)
     row(span(gaps, ".4%"), span(moving, "+.2%"), span(seconds, ".1f"), missed(met))
 
 
 def printed() -> None:
-    table("With `paper=True`", f"Seeds of {len(SEEDS)} that find the optimal policy")
+    table("With `paper=True`", "Seeds that find the optimal policy")
     for n in (1, 2, 3):
-        row(f"`lqr`, n = {n}", sum(random_lqr(n, seed, True) < 0.01 for seed in SEEDS))
+        found = sum(random_lqr(n, seed, True) < 0.01 for seed in SEEDS)
+        row(f"`lqr`, n = {n}", f"{found} of {len(SEEDS)}")
 
 
 def dimension() -> None:
     def chain(q: Array, v: Array) -> Array:
         return anp.sum(anp.sqrt(1 + (q - 0.5 * anp.roll(q, 1)) ** 2)) + v @ v
 
-    table("n", "CPU s", "Self-check")
+    table("n", "CPU s", "Gap in the self-check")
     for n in (1, 2, 4, 6, MAX_COORDINATES):
         policy, seconds = timed(deep_oc, chain, -np.ones(n), np.ones(n))
         row(n, f"{seconds:.1f}", f"{policy.gap:.4%}")

@@ -22,7 +22,7 @@ from ocrl.extensions.learning.training import fit_model
 
 def multi_step():
     """Fit three noisy runs of the optimal controller, and score on those runs' true steps."""
-    print("| Task | Noise | One step | Four steps |\n|---|---|---|---|")
+    print("| Task | Noise | Error, one-step loss | Error, four-step loss |\n|---|---|---|---|")
     for name, noise in [
         ("cartpole", 1e-3),
         ("cartpole", 1e-2),
@@ -50,7 +50,8 @@ def multi_step():
 
 
 def ensembles():
-    print("| Model | Succeeded | First success (s) | CPU (s) |\n|---|---|---|---|")
+    print("| Model | Seeds that succeed | Interaction until the first success (s) | CPU (s) |")
+    print("|---" * 4 + "|")
     variants = {
         "One network": {},
         "The mean of three": {"members": 3},
@@ -72,11 +73,12 @@ def ensembles():
 
 def heuristic():
     """Where (15) matters: a rig that idles for 400 s, and then swings up once."""
-    print("| Samples kept | Of those offered | Error along the swing-up (rad/s²) |\n|---|---|---|")
+    print("| Samples kept | Share of all samples | RMS error along the swing-up (rad/s²) |")
+    print("|---" * 3 + "|")
     f, task = machines.builtin("cartpole")
     step, plan = batched(f, *generic_point(task)), collocation(f, task)
     plant, settings = checked_plant(step, task), Options.read({"shortcut": False})
-    for title, epsilon in ("All", 0.0), ("By (15)", settings.epsilon):
+    for title, epsilon in ("All", 0.0), ("Those that pass (15)", settings.epsilon):
         errors, shares = [], []
         for seed in range(100, 105):
             rng = np.random.default_rng(seed)

@@ -74,7 +74,10 @@ def million_rows(path):
 
 
 if __name__ == "__main__":
-    print("| Held out | Model | Linear | No motion | Unfiltered | Judged good | CPU (s) | MB |")
+    print(
+        "| Held-out data | Our model | Linear model | No motion | Unfiltered | Seeds judged good"
+        " | CPU (s) | Memory (MB) |"
+    )
     print("|---" * 8 + "|")
     for train, test, columns in CASES if LOGS.is_dir() else []:
         files = [LOGS / f"{name}.csv" for name in [*train, test]]

@@ -80,7 +80,8 @@ COLUMNS = {
 }
 
 if __name__ == "__main__":
-    print("| Plant | Horizon |", " | ".join(COLUMNS), "| fatrop over ours | Moving over still |")
+    ratios = "fatrop's time over ours | Our time, moving over still"
+    print(f"| Plant | Horizon | {' | '.join(COLUMNS)} | {ratios} |")
     print("|---" * (len(COLUMNS) + 4) + "|")
     for machine in (cart_pole, quadrotor):
         for horizon in (20, 50, 200):

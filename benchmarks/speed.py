@@ -88,10 +88,14 @@ def measure(size, folder):
 def commands():
     """With their figures, which stay in results/."""
     script = Path(__file__).parent.parent / "ocrl.py"
-    for words in ["--help", *cli.MACHINES, *cli.POLICIES]:
+    names = ["--help", *cli.MACHINES, *cli.POLICIES]
+    print("| Command |", " | ".join(f"`{words}`" for words in names), "|")
+    print("|---" * (len(names) + 1) + "|\n| Seconds |", end="", flush=True)
+    for words in names:
         line = [sys.executable, script, words]
         _, took = seconds(subprocess.run, line, capture_output=True)
-        print(f"`{words}` {took:.2f} s", flush=True)
+        print(f" {took:.1f} |", end="", flush=True)
+    print()
 
 
 if __name__ == "__main__":

@@ -112,8 +112,9 @@ def learned(f, task, seeds=range(100, 110), **settings):
 
 
 if __name__ == "__main__":
-    learning = " | Succeeds | In episode | After (s) | Cost, CPU"
-    print(f"| System | `ilqr` | `collocation`{learning * 2} |\n" + "|---" * 11 + "|")
+    rest = "seeds that succeed | First success in episode | Interaction until then (s) | Cost, CPU"
+    print(f"| System | `ilqr` | `collocation` | Default: {rest} | Paper's: {rest} |")
+    print("|---" * 11 + "|")
     for name in sys.argv[1:] or SYSTEMS:
         f, task = SYSTEMS[name]
         cells = [planned(ocrl.ilqr, f, task), planned(ocrl.collocation, f, task), learned(f, task)]
