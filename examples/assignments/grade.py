@@ -85,7 +85,8 @@ def fault_of(exercise: Exercise, options: list[str], seconds: float) -> str | No
 
 def grade(path: Path, seed: int, seconds: float) -> list[Mark]:
     """Once a function has failed, ours replaces it, so that it costs only its own points."""
-    source, marks = reading.Source(path), []
+    source = reading.Source(path)
+    marks: list[Mark] = []
     for exercise in exercises_of(source):
         failed = " ".join(mark.exercise.name for mark in marks if mark.fault)
         options = [f"--submission={source.path}", f"--seed={seed}", f"--ours={failed}"]

@@ -106,7 +106,7 @@ def test_line_search(yours, draw):
 def test_ilqr(yours, draw):
     smooth = Smooth(draw)
     problem = smooth.problem._replace(low=4 * smooth.problem.low, high=4 * smooth.problem.high)
-    for iterations, epsilon in (2, 1e-9), (12, 1e-3):
+    for iterations, epsilon in (2, 1e-9), (12, 1e-3), (12, 0.1):
         path = [(smooth.x, smooth.u)]
         for _ in range(iterations):
             law = law_along(smooth, *path[-1], problem.low, problem.high)
