@@ -8,8 +8,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tomllib
-from itertools import chain
 from pathlib import Path
 
 import course
@@ -19,8 +17,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import reading
-from grading.judging import exercises, mutants
-from grading.problems import TYPICAL
+from grading.judging import SYMPTOMS, exercises
+from grading.results import alike
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "examples" / "assignments"
@@ -82,14 +80,13 @@ def test_a_handout_is_its_solution_without_the_answers(solution):
 
 
 @pytest.mark.parametrize("name", exercises())
-def test_our_answer_is_right_and_every_listed_mistake_is_wrong(name):
+def test_our_answer_is_right_and_each_mistake_has_its_symptoms(name):
     exercise, solution = exercises()[name], reading.solutions()[name]
     assert verdict(solution.path, name) is None
-    variants = tomllib.loads(text(FOLDER / "grading" / "mistakes.toml"))[name].values()
-    for variant, (_, mutant) in zip(chain(*variants), mutants(name), strict=True):
-        faults = (exercise.attempt(mutant, "<mutant>", 0, case) for case in TYPICAL)
-        fault = next(filter(None, faults), None)
-        assert fault and fault.got is not None, variant
+    known = json.loads(text(SYMPTOMS))[name]  # if this is out of date, run handouts.py
+    for (mistake, mutant), (words, *signs) in zip(handouts.mutants(name), known, strict=True):
+        assert mistake == words and any(sign[0] not in ("passes", "fails") for sign in signs), words
+        assert all(map(alike, exercise.symptoms(mutant, "<mutant>"), signs, strict=True)), words
 
 
 def steers_the_drone(g):
@@ -132,7 +129,7 @@ def test_a_solution_ends_in_its_figure(solution, monkeypatch):
 def test_earlier_work_is_the_students_own_or_ours(monkeypatch, tmp_path):
     monkeypatch.setattr(course, "GRADING", False)
     monkeypatch.setitem(globals(), "__file__", str(tmp_path / "next.py"))
-    own = text(FOLDER / "1_lqr.py").replace("raise NotImplementedError", "return 'mine'", 1)
+    own = text(FOLDER / "1_lqr.py").replace("  raise NotImplementedError", "  return 'mine'", 1)
     Path("mine.py").write_text(own + "raise SystemExit", encoding="utf-8")
     earlier, one = course.Assignment(1, "mine"), np.ones((1, 1))
     assert earlier.linearize(0, 0, 0) == "mine" and not course.stand_ins
@@ -279,9 +276,11 @@ def copy(tmp_path):
 
 def test_the_grader_works_without_the_solutions(copy):
     shutil.rmtree(copy / "solutions")
-    shutil.copy(SOLUTIONS[0], "mine.py")
-    result = command("grade.py", "mine.py", "--seed=0", folder=copy)
-    assert "Without solutions/" in result.stdout and result.stdout.endswith("\n20 of 20 points\n")
+    script = text(SOLUTIONS[0]).replace("(x[-1] - x_e) + u_e", "(x[-1] - x_e)")
+    Path("mine.py").write_text(script, encoding="utf-8")
+    lines = command("grade.py", "mine.py", "--seed=9", folder=copy).stdout.splitlines()
+    assert lines[-3].endswith("0/3  The holding control u_e is missing.")
+    assert "not here to stand in" in lines[-2] and lines[-1] == "17 of 20 points"
 
 
 def test_no_command_overwrites_a_students_work(copy):

@@ -8,9 +8,10 @@
 # **How to work.** Replace each `raise NotImplementedError` with your code, and run the file or the
 # cell. `@exercise` then tries your function on random problems, and says what it finds. Until a
 # function is written, ours stands in if your instructor has given it out. You may use your earlier
-# functions and add helpers above them, but you may not call a library's function for the same job:
-# none of `ocrl`, and none of SciPy's Riccati solvers or optimizers. Do not change the arrays that
-# you are given, as `u += step` would. `python grade.py 1_lqr.py` counts your points.
+# functions and add helpers above them, but you may not call a function that does the same job,
+# whether from this course's library `ocrl` or one of SciPy's Riccati solvers and optimizers. Do not
+# change the arrays that you are given, as `u += step` would. `python grade.py 1_lqr.py` counts the
+# points for your functions. Write your answers to the two closing questions below them.
 #
 # **Notation.** There are $n$ states and $m$ controls. A vector is a flat array, so $x$ has shape
 # `(n,)`. The prime marks the next state, $x' = f(x, u)$, and a transpose is written $A^\top$. As in
@@ -155,7 +156,8 @@ def regulate(f, K, x_e, u_e, x0, steps, low, high):
 #
 # The drone moves in a vertical plane. Its state is its place $(q_0, q_1)$, its tilt $q_2$ and their
 # three rates, and its controls are the thrusts of its two rotors. Your LQR is designed for hovering
-# at the goal, and then flies the nonlinear drone there from 2 m to the side.
+# at the goal, and then flies the nonlinear drone there from 2 m to the side and 1 m below. `rk4`
+# turns $\dot x$ into the next state $f(x, u)$, by one step of the Runge-Kutta method.
 
 
 # %%
@@ -202,5 +204,5 @@ plt.show()
 # 1. Multiply $R$ by 100, and then instead divide $Q$ by 100. How does the flight change, and how do
 #    the two gains compare? Explain it from the cost.
 # 2. Move the start further to the side, and give the flight 400 steps. From about which distance
-#    does the drone no longer arrive? Is that the fault of the linearization or of the limits on the
-#    thrust? Remove the limits to tell.
+#    does the drone no longer arrive? Which fails first, the limits on the thrust or the
+#    linearization? Set the limits to `-np.inf` and `np.inf` to tell.

@@ -82,11 +82,14 @@ def fit_model(data, layers, angles, dt, steps):
 #
 # 1. Linearize `problem.f` at the goal $(x_e, u_e)$, which gives $A_e$ and $B_e$.
 # 2. Take the Hessian $C$ of a *step's* cost at the goal. Its blocks are $Q = C_{xx}$, $R = C_{uu}$
-#    and $S = C_{xu}$. `planner.expand` gives it for a trajectory of one step that rests there.
+#    and $S = C_{xu}$. `planner.expand` gives it for the trajectory of one step that rests there,
+#    which has the states `np.array([x_e, x_e])` and the controls `np.array([u_e])`.
 # 3. Solve the DARE for $K_\text{LQR}$ and $P$, which is (34).
 # 4. Run one more backward pass along the plan $(x, u)$, within the bounds, from $V_{xx} = P$ and
 #    $v_x = 0$, which is (35). The gains shall only bring the plant back to the plan, so set every
 #    gradient $c_i$ to zero as well. Keep the gains $K$ of that pass.
+#
+# The paper leaves two of these details open: which step's cost it means, and the gradients.
 
 
 # %%
@@ -121,8 +124,8 @@ def control_law(i, x, x_plan, u_plan, K, x_e, u_e, K_LQR, angles):
 # `data` comes from random pushes. Repeat these steps, at most `episodes` times:
 #
 # 1. Train on all the data so far: `model = fit(data)`.
-# 2. Solve (7) on that model: `u_plan, control = plan(model, u_plan)`. The first guess is the `u`
-#    that you were given, and from then on the controls of the last *plan*.
+# 2. Solve (7) on that model: `u_plan, control = plan(model, u_plan)`. The first guess is the
+#    `u_plan` that you were given, and from then on the controls of the last *plan*.
 # 3. Try the law on the plant, once: `x, u = apply(control)`. Add `(x, u)` to the list of episodes.
 # 4. Add to the data those samples of this episode that surprise this model, by part 2.
 # 5. Stop if `converged(x, u)` is true for this episode.
@@ -132,7 +135,7 @@ def control_law(i, x, x_plan, u_plan, K, x_e, u_e, K_LQR, angles):
 
 # %%
 @exercise
-def learn(data, u, fit, plan, apply, converged, epsilon, episodes):
+def learn(data, u_plan, fit, plan, apply, converged, epsilon, episodes):
     """The list of episodes (x, u) that were tried on the plant, and the final Data."""
     raise NotImplementedError
 
@@ -150,7 +153,9 @@ def pendulum(x, u):
     return np.array([x[1], 9.81 * np.sin(x[0]) - 0.1 * x[1] + u[0]])
 
 
-dt, steps, hold, threshold, rng = 0.05, 60, 20, 1e-5, np.random.default_rng(0)
+rng = np.random.default_rng(0)
+threshold = 1e-5  # epsilon of (15)
+dt, steps, hold = 0.05, 60, 20
 true_plant = rk4(pendulum, dt)
 goal, rest = np.zeros(2), np.zeros(1)
 task = Problem(
@@ -217,7 +222,7 @@ plt.show()
 # %% [markdown]
 # ## Two questions
 #
-# Answer each in a few sentences, from experiments with the cell above. Try five seeds of `rng`,
+# Answer each in a few sentences, from experiments with the cell above. Try three seeds of `rng`,
 # since one run proves little.
 #
 # 1. Set `threshold`, the $\epsilon$ of (15), to 0, to $10^{-3}$ and to 1. How do the size of the

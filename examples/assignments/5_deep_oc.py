@@ -9,7 +9,8 @@
 # $$J = \int_0^\infty e^{-\lambda t} \, r(q, v) \, dt.$$
 #
 # You will train a policy without a single rollout, see the method fail with a loss of almost zero,
-# and mend it. The paper's $\tilde r$ is $r$ here, and `cost` in the code; $\lambda$ is `discount`.
+# and mend it. The paper calls its $\tilde r$ a reward, but minimizes it. Here it is the cost $r$,
+# which is `cost` in the code, and $\lambda$ is `discount`.
 #
 # **How to work.** As before: replace each `raise NotImplementedError`, run the file or the cell,
 # and read what `@exercise` finds. Call no function of `ocrl` for the same job, and do not change
@@ -17,8 +18,8 @@
 #
 # **Rows.** `q` has the shape `(T, n)`, with a row for each of $T$ points. `policy(q)` returns
 # `(T, n)`, and `cost(q, v)` returns `(T,)`. Call both with all the rows at once, and never with
-# fewer: in training, each row has its own copy of the weights. Autograd must be able to follow
-# parts 1 to 3, so assign into no array there.
+# fewer, since the helper of part 6 relies on that. Autograd must be able to follow parts 1 to 3,
+# so assign into no array there, and write `a @ b`, not `a.dot(b)`.
 
 # %%
 import autograd.numpy as np
@@ -30,6 +31,9 @@ learner = Assignment(3, "3_model")  # yours, from the file of that name; Assignm
 
 # %% [markdown]
 # ## 1. The momentum (2 points)
+#
+# If $r$ were a kinetic energy $\tfrac12 m v^2$, its slope in $v$ would be $mv$. So that slope is
+# called the momentum:
 #
 # $$p(q) = \frac{\partial r}{\partial v}\big(q, \pi(q)\big)$$
 #
@@ -88,7 +92,7 @@ def euler_lagrange(cost, policy, q, discount):
 # Take one coordinate, the cost $r = a q^2 + b v^2$ with $a, b > 0$, and a policy $v = -kq$. Work
 # out the residual on paper. It vanishes at every $q$ for two values of $k$. One is optimal. Under
 # the other, $q$ runs away so fast that $J$ is infinite: it breaks the boundary conditions (7) and
-# (8), of which the residual knows nothing.
+# (8), of which the residual knows nothing. The paper says that they always hold, which is wrong.
 
 
 # %%
@@ -157,9 +161,9 @@ def train_policy(cost, pi, theta, sample, discounts, steps):
 # ## Your policy steers down a valley
 #
 # The cost has a curved valley with the goal at the origin. The policy is a linear law plus a layer
-# of tanh units. It is trained twice from the same random weights: once as printed, with the true
-# $\lambda$ in every stage, and once from a large $\lambda$ that falls to the true one. Part 4 shows
-# why that helps. For a large $\lambda$, the optimal gain is near 0 and the false one near
+# of tanh units. It is trained twice from the same random weights: once as in the paper, with the
+# true $\lambda$ in every stage, and once from a large $\lambda$ that falls to the true one. Part 4
+# shows why that helps. For a large $\lambda$, the optimal gain is near 0 and the false one near
 # $-\lambda$, so small weights start close to the right zero, and each stage follows it.
 
 
@@ -181,7 +185,7 @@ def tanh_policy(theta, q):
 true_discount, stages, rng = 0.5, 8, np.random.default_rng(1)
 first_weights = rng.normal(0, 0.5, 6 + 5 * 12)
 schedules = {
-    "As printed": [true_discount] * stages,
+    "As in the paper": [true_discount] * stages,
     "From a large discount": np.geomspace(10, true_discount, stages),
 }
 ring = np.linspace(0, 2 * np.pi, 12, endpoint=False)
@@ -206,6 +210,7 @@ for ax, (name, schedule) in zip(axes, schedules.items(), strict=True):
     print(title.replace("\n", ": "))
     ax.contourf(*grid, height, 12, cmap="Greys", alpha=0.4)
     ax.plot(tracks[..., 0], tracks[..., 1], "C0")
+    ax.quiver(*tracks[4].T, *trained(tracks[4]).T, color="C0", angles="xy", pivot="mid")
     ax.plot(*origins.T, "ko", label="starts")
     ax.plot(0, 0, "C3*", markersize=16, label="goal")
     ax.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), xlabel="$q_0$", ylabel="$q_1$", title=title)
@@ -220,5 +225,5 @@ plt.show()
 #
 # 1. Try ten seeds of `rng`. How often does each schedule steer to the goal? Could you tell the
 #    failures from the residual alone?
-# 2. Lower the first discount of the second schedule from 10 to 3 and to 1. When does it stop
-#    helping? Compare with how far apart the two gains of part 4 are at those discounts.
+# 2. Lower the first discount of the second schedule from 10 to 3 and to 1. On how many of the
+#    ten seeds does it still help? Compare with how far apart the two gains of part 4 are.

@@ -104,6 +104,8 @@ def grade_file(path: Path, seed: int, seconds: float) -> None:
     for mark in marks:
         score = f"{mark.points}/{mark.exercise.points}"
         print(f"{mark.exercise.name:>20}  {score}  {mark.fault or 'Right.'}")
+    if any(mark.fault and mark.exercise.name not in reading.solutions() for mark in marks):
+        print("Our solution is not here to stand in, so a wrong function fails its callers too.")
     print("{} of {} points".format(*totals(marks)))
 
 
@@ -161,8 +163,6 @@ def main() -> None:
     if args.out and not args.path.is_dir():
         parser.error("--out is for a folder of files")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    if not reading.solution(1).exists():
-        print("Without solutions/, fewer mistakes are named, and one can fail later functions too.")
     tests = {exercise.check.__module__ for exercise in exercises().values()}
     multiprocessing.set_forkserver_preload(["__main__", "matplotlib.pyplot", *tests])
     try:

@@ -74,7 +74,9 @@ def analysed(node: ast.stmt) -> Statement:
     for scope in scopes:
         scopes += scope.get_children()
     symbols = [symbol for scope in scopes for symbol in scope.get_symbols()]
-    return Statement(node, sets, {s.get_name() for s in symbols if s.is_global()})
+    return Statement(
+        node, sets, {s.get_name() for s in symbols if s.is_global() and s.is_referenced()}
+    )
 
 
 class Source:

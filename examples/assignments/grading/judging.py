@@ -1,13 +1,13 @@
 """Try a function on random problems, and name its mistake.
 
-A mistake is named by making it: mistakes.toml lists small edits to our solution. If an edited
-solution returns the same wrong values as the student's function, that edit is the diagnosis.
+A mistake is named by its symptoms: the wrong values that it gives on three fixed problems.
+handouts.py finds those by making each typical mistake in our solution, and writes symptoms.json.
 """
 
 import inspect
+import json
 import secrets
 import sys
-import tomllib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,10 +26,11 @@ from course import Function
 from hypothesis import strategies as st
 
 from grading.problems import TYPICAL, Case, Draw
-from grading.results import Wrong, explained, require
+from grading.results import Symptom, Wrong, alike, explained, require, symptom
 
 HERE = Path(__file__).resolve().parent
 CASES = st.builds(Case, st.integers(0), st.integers(1, 4), st.integers(1, 3), st.integers(1, 6))
+SYMPTOMS = HERE / "symptoms.json"
 MONITOR = 4  # a free slot of sys.monitoring
 
 hypothesis.configuration.set_hypothesis_home_dir(HERE / ".hypothesis")
@@ -54,11 +55,11 @@ class Exercise:
         """What is wrong with a function from this file, if anything is."""
         if reading.is_unwritten(function):
             return "Not written yet."
-        failures: list[tuple[Case, Wrong]] = []
+        failures: list[Wrong] = []
 
         def passes(case: Case) -> None:
             if wrong := self.attempt(function, file, seed, case):
-                failures.append((case, wrong))
+                failures.append(wrong)
                 raise wrong
 
         test = hypothesis.given(CASES)(passes)
@@ -76,8 +77,7 @@ class Exercise:
         try:
             hypothesis.seed(seed)(settings(test))()
         except Wrong, hypothesis.errors.Flaky:
-            case, wrong = failures[0]
-            return self.diagnosis(function, file, seed, case, wrong) or str(wrong)
+            return self.diagnosis(function, file, failures[0])
         return None
 
     def attempt(self, function: Function, file: str, seed: int, case: Case) -> Wrong | None:
@@ -132,26 +132,20 @@ class Exercise:
             if called:
                 raise Wrong(f"It calls {called[0]}, which does the same job. Write it yourself.")
 
-    def diagnosis(
-        self, function: Function, file: str, seed: int, case: Case, wrong: Wrong
-    ) -> str | None:
-        if wrong.got is None:
-            return None
-        others = {other: self.attempt(function, file, seed, other) for other in TYPICAL}
+    def symptoms(self, function: Function, file: str) -> list[Symptom]:
+        return [symptom(self.attempt(function, file, 0, case)) for case in TYPICAL]
 
-        def alike(mutant: Function, case: Case, yours: Wrong | None) -> bool:
-            theirs = self.attempt(mutant, "<mutant>", seed, case)
-            return yours.resembles(theirs) if yours and theirs else yours is theirs
-
-        if mistakes := [
-            mistake
-            for mistake, mutant in mutants(self.name)
-            if all(alike(mutant, *pair) for pair in ({case: wrong} | others).items())
-        ]:
-            return " Or: ".join(dict.fromkeys(mistakes))
+    def diagnosis(self, function: Function, file: str, wrong: Wrong) -> str:
+        if wrong.got is None:  # it says all that there is to say
+            return str(wrong)
+        seen = self.symptoms(function, file)
+        known = json.loads(SYMPTOMS.read_text(encoding="utf-8")).get(self.name, [])
+        named = [mistake for mistake, *signs in known if all(map(alike, seen, signs, strict=True))]
+        if named:
+            return " Or: ".join(dict.fromkeys(named))
         if outside := numbers_from_outside(function):
             return f"{wrong} Should `{outside[0]}` really come from outside the function?"
-        return None
+        return str(wrong)
 
 
 REGISTERED: dict[str, Exercise] = {}
@@ -170,7 +164,8 @@ def graded(sheet: str, points: int, barred: str = "", examples: int = 20) -> Fun
             if callable(function):
                 fault = exercise.judge(function, str(source.path), seed)
             elif error := source.broken.get(name):
-                fault = f"Its cell does not run ({type(error).__name__}: {error.args[0]})."
+                said = getattr(error, "msg", error)
+                fault = f"Its cell does not run ({type(error).__name__}: {said})."
             else:
                 fault = f"The file defines no function `{name}`."
             if fault:
@@ -195,27 +190,13 @@ def self_check(function: Function) -> str:
     return f"{exercise.name}: {fault or 'Right.'}"
 
 
-def mutants(name: str) -> Iterator[tuple[str, Function]]:
-    """Each typical mistake in words, and our solution with that mistake made."""
-    if solution := reading.solutions().get(name):
-        mistakes = tomllib.loads((HERE / "mistakes.toml").read_text(encoding="utf-8"))
-        names = solution.run("np") | solution.run(name)
-        for mistake, variants in mistakes.get(name, {}).items():
-            for variant in variants:
-                text = solution.definition(name)
-                for edit in variant.split(" && "):
-                    old, new = edit.split(" => ")
-                    text = text.replace(old, new)
-                exec(compile(text, "<mutant>", "exec"), names)
-                yield mistake, names[name]
-
-
 def numbers_from_outside(function: Function) -> list[str]:
     """The global numbers and arrays that it reads, such as the `dt` of an experiment."""
     if not inspect.isfunction(function):
         return []
     read = inspect.getclosurevars(function).globals
-    return [name for name, value in read.items() if isinstance(value, float | int | np.ndarray)]
+    numbers = [name for name, value in read.items() if isinstance(value, float | int | np.ndarray)]
+    return [name for name in numbers if not name.isupper()]  # a CONSTANT is meant to be global
 
 
 def copied(value: Any) -> Any:

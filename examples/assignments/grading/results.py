@@ -14,6 +14,8 @@ MEANINGS = {  # of Python's and NumPy's errors, in these exercises
     "AxisError": "That axis does not exist for a single sample: use axis=-1.",
     "concatenat|same number of dim": "The arrays that you join do not fit: check their shapes.",
     "inhomogeneous|scalar index": "Join vectors with np.concatenate([a, b]).",
+    "has no attribute 'dot'": "Autograd cannot follow a.dot(b): write a @ b.",
+    "VJP of": "Autograd has no derivative for that function: index, slice and concatenate instead.",
     "ArrayBox|with a sequence": "Autograd cannot follow this: use autograd.numpy, and do not assign"
     " into an array.",
     "scalar": "A vector stands where one number is needed; for a vector's slope, use jacobian.",
@@ -37,10 +39,20 @@ class Wrong(AssertionError):
         self.name = name
         self.got = got
 
-    def resembles(self, other: Wrong) -> bool:
-        if self.got is None or other.got is None:
-            return self.got is other.got
-        return self.name == other.name and close(self.got, other.got)
+
+Symptom = tuple[str, float, float]  # which value is wrong; its size, and a checksum
+
+
+def symptom(wrong: Wrong | None) -> Symptom:
+    if wrong is None or wrong.got is None:
+        return "fails" if wrong else "passes", 0, 0
+    values = np.where(np.abs(wrong.got) < 1e100, wrong.got, 7).ravel()  # any number for nan
+    checksum = values @ np.sin(1 + np.arange(len(values)))
+    return f"{wrong.name} {wrong.got.shape}", float(np.linalg.norm(values)), float(checksum)
+
+
+def alike(a: Symptom, b: Symptom) -> bool:
+    return a[0] == b[0] and np.allclose(a[1:], b[1:], rtol=0, atol=1e-6 * b[1])
 
 
 def require(condition: Any, message: str) -> None:
@@ -104,7 +116,7 @@ def difference(name: str, got: np.ndarray, right: np.ndarray) -> str:
         return f"{name} is {ratio:.4g} times the right value."
     if close(got, right, 0.01):
         return f"{name} is close, but not exact: does a loop stop early, or is a step too coarse?"
-    return f"{name} has wrong values, and by none of the usual mistakes."
+    return f"{name} has wrong values, by a mistake that the grader does not know, or by several."
 
 
 def explained(error: BaseException, file: str) -> str:

@@ -17,8 +17,8 @@
 # | Field | What it is |
 # |---|---|
 # | `problem.f(x, u)` | The next state $x'$ |
-# | `problem.cost(x, u)` | The cost $c$ of a step |
-# | `problem.final_cost(x)` | The cost $c_N$ at the end |
+# | `problem.cost(x, u)` | The cost $\ell$ of a step, which the paper calls $c_k$ |
+# | `problem.final_cost(x)` | The cost $\ell_N$ at the end, the paper's $c_N$ |
 # | `problem.x0` | The start, `(n,)` |
 # | `problem.low`, `problem.high` | The bounds on the control, each `(m,)` |
 #
@@ -40,7 +40,7 @@ from ocrl.dynamics import cart_pole, rk4
 # %% [markdown]
 # ## 1. The total cost (1 point)
 #
-# $$J = \sum_{i=0}^{N-1} c(x_i, u_i) + c_N(x_N) \tag{3}$$
+# $$J = \sum_{i=0}^{N-1} \ell(x_i, u_i) + \ell_N(x_N) \qquad (3)$$
 
 
 # %%
@@ -79,13 +79,13 @@ def linearize_along(problem, x, u):
 #
 # For a small change $\tilde z = (\tilde x, \tilde u)$ of step $i$, the costs change by (21):
 #
-# $$\tilde c_i \approx c_i^\top \tilde z + \tfrac12 \tilde z^\top C_i \, \tilde z, \qquad
-# \tilde c_N \approx c_N^\top \tilde x + \tfrac12 \tilde x^\top C_N \, \tilde x.$$
+# $$\Delta \ell \approx c_i^\top \tilde z + \tfrac12 \tilde z^\top C_i \, \tilde z, \qquad
+# \Delta \ell_N \approx c_N^\top \tilde x + \tfrac12 \tilde x^\top C_N \, \tilde x.$$
 #
 # Here $c_i$ and $C_i$ are the gradient and the Hessian of the step's cost in $z = (x, u)$, and
 # $c_N$ and $C_N$ those of the final cost at $x_N$. If `g` gives one number for each row, then
 # `elementwise_grad(g)` is the function that gives each row's gradient. A Hessian is the Jacobian of
-# a gradient.
+# a gradient. Its lower left block is $C_{ux}$; the paper's (21a) and (26) misprint that.
 
 
 # %%
@@ -110,7 +110,7 @@ def expand(problem, x, u):
 #
 # $H$ is positive definite, and the bounds may be infinite. Clipping $-H^{-1} g$ is right for one
 # control only: with several, one that stops at its bound changes what is best for the others.
-# Coordinate descent is simple and right. Minimize over one entry $j$ at a time,
+# Coordinate descent is simple and right. From $k = 0$, minimize over one entry $j$ at a time,
 #
 # $$k_j \leftarrow \operatorname{clip}\Big(k_j - \frac{(Hk + g)_j}{H_{jj}}, \;
 # \text{low}_j, \; \text{high}_j\Big),$$
@@ -293,13 +293,13 @@ plt.show()
 # %% [markdown]
 # ## Two questions
 #
-# Answer each in a few sentences, from experiments with the cell above. Hand in your functions as
-# the parts describe them.
+# Answer each in a few sentences, from experiments with the cell above.
 #
 # 1. Make the line search take $\alpha = 1$ whatever it costs, and let `ilqr` run on without its
-#    test of $\epsilon$. What happens to $J$ over the iterations, and why?
-# 2. Lower `limit` to 6 and then to 4. How does the swing-up change? Try some random first guesses
-#    as well: does iLQR always end at the same plan?
+#    test of $\epsilon$. What happens to $J$ over the iterations, and why? Their checks fail
+#    meanwhile, so undo both changes before you hand in.
+# 2. Lower `limit` to 6 and then to 4. How often does the pole swing to and fro, and where does the
+#    plan end? Does it help to give the weakest motor more time, with `steps = 100`?
 
 # %% [markdown] tags=["solution"]
 # **Answers.**
@@ -307,5 +307,4 @@ plt.show()
 # 1. $J$ jumps between hundreds and many thousands, and has not settled after 100 iterations. A
 #    whole step leads so far from the old trajectory that its linearization says nothing there.
 # 2. At 6 the pole needs one more swing, and $J$ rises from 62.5 to 105. At 4 the horizon is too
-#    short, and the plan ends 0.9 rad from upright. With the limit of 10, six random guesses between
-#    -3 and 3 all led to the same plan. That is no guarantee, since iLQR only finds a local minimum.
+#    short to pump in the energy, and the plan ends 0.9 rad from upright. With 100 steps it gets up.

@@ -11,7 +11,8 @@
 # the arrays that you are given. `python grade.py 3_model.py` counts your points.
 #
 # **Autograd must be able to follow parts 1, 3, 4 and 5.** So take `np` from autograd, as below, and
-# join arrays with `np.concatenate`: autograd cannot follow an assignment such as `a[i] = b`.
+# join arrays with `np.concatenate`: autograd cannot follow an assignment such as `a[i] = b`, nor
+# `np.delete`. Write `a @ b`, not `a.dot(b)`.
 #
 # **Notation.** The state $x = (q, v)$ has $p$ positions and then their $p$ velocities, so $n = 2p$.
 # The prime marks the next state $x'$. Arrays of data have a row for each of their $T$ samples.
@@ -178,16 +179,17 @@ def train_adam(layers, inputs, changes, steps, step_size):
 # ## 7. Train with Levenberg-Marquardt (4 points)
 #
 # The loss is a sum of squares, and a method that uses this needs far fewer steps. Put all weights
-# in one vector $\theta$, and all errors in one vector $e(\theta)$ with the Jacobian $J$. Then
-# $e(\theta + \delta) \approx e + J \delta$. The step that minimizes
+# in one vector $\theta$, and all errors in one vector $e(\theta)$. In this part $J$ is its
+# Jacobian, and $\mu$ is a damping, as is usual for this method. Then
+# $e(\theta + \delta) \approx e + J \delta$, and the step that minimizes
 # $\|e + J\delta\|^2 + \mu \|\delta\|^2$ solves
 #
 # $$(J^\top J + \mu I) \, \delta = -J^\top e.$$
 #
-# The damping $\mu$ keeps the step short enough for that approximation. Start with $\mu = 1$. In
-# each of the `steps` rounds, compute one $\delta$. If $\|e(\theta + \delta)\|^2 < \|e(\theta)\|^2$,
-# take it, and divide $\mu$ by 4, but not below $10^{-9}$. Otherwise stay at $\theta$, and multiply
-# $\mu$ by 5. Such a round counts too.
+# The damping keeps the step short enough for that approximation. Start with $\mu = 1$. In each of
+# the `steps` rounds, compute one $\delta$. If $\|e(\theta + \delta)\|^2 < \|e(\theta)\|^2$, take
+# it, and divide $\mu$ by 4, but not below $10^{-9}$. Otherwise stay at $\theta$, and multiply $\mu$
+# by 5. Such a round counts too.
 
 
 # %%
@@ -220,7 +222,8 @@ def levenberg_marquardt(errors, jacobian, theta, steps):
 #
 # The bracket is 1 where the unit is active, and 0 elsewhere. Order the weights as autograd's
 # `flatten` does: $W^{[0]}$ row by row, $b^{[0]}$, $W^{[1]}$ row by row, and so on. A loop over the
-# samples is right too, but the next assignment runs much faster without one.
+# samples is right too, but ten times slower. Without one, $D$ has the shape `(T, p, units)`, and
+# `np.einsum("tri,tj->trij", D, h)` gives the first formula for all samples.
 
 
 # %%
@@ -337,13 +340,14 @@ plt.show()
 # %% [markdown]
 # ## Two questions
 #
-# Answer each in a few sentences, from experiments with the cell above. Hand in your functions as
-# the parts describe them.
+# Answer each in a few sentences, from experiments with the cell above.
 #
-# 1. A step of Levenberg-Marquardt costs more than one of Adam. Time both with `time.perf_counter`.
-#    Which gets the lower loss in one second? Does that still hold with 64 units in each layer?
+# 1. A step of Levenberg-Marquardt costs more than one of Adam. In a new cell, time `train_adam` and
+#    `train_lm` with `time.perf_counter`. Which gets the lower loss in one second? Does that still
+#    hold with 64 units in each layer? There, try only two or three rounds: each takes seconds.
 # 2. Take (17) as it is printed, without the term $\tfrac12 \Delta v$. What share of further samples
-#    does (15) keep now? Do more samples or more training lower that share, and why?
+#    does (15) keep now? Do more samples or more training lower that share, and why? Undo the
+#    change before you hand in.
 
 # %% [markdown] tags=["solution"]
 # **Answers.**
