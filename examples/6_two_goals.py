@@ -89,9 +89,10 @@ line = np.column_stack([np.linspace(-1.5, 1.5, 41), np.full(41, 0.5)])
 without = np.array([residual(cost, velocity, q, discount)[0] for q in line])
 term = np.array([noise_term(lambda q: 2 * velocity(q), q.copy(), sigma)[0] for q in line])
 
+draw = np.argmax(runs["policy"][1][-1, :, 0] < 0)  # the first in which the policy changes its goal
 fig, (*axes, check) = plt.subplots(1, 3, figsize=(14, 5), layout="constrained")
 for ax, (name, (J, q)) in zip(axes, runs.items(), strict=True):
-    ax.plot(*q[:, 0].T, color="0.6", linewidth=0.8, label="one draw's path")
+    ax.plot(*q[:, draw].T, color="0.6", linewidth=0.8, label="one draw's path")
     ax.plot(*q[-1].T, "C0.", label="where each draw ends")
     ax.plot(*start, "ks", label="start")
     ax.plot([-1, 1], [0, 0], "C3*", markersize=14, label="goals")

@@ -71,9 +71,11 @@ fig, (ax, near) = plt.subplots(1, 2, figsize=(13, 4.5), width_ratios=[2, 1], lay
 ax.add_patch(plt.Circle(post, radius, color="0.85", label="the post"))
 ax.plot(*plan.x[:, :2].T, "k--", label="the plan, without a gust")
 for name, episode in runs.items():
-    ax.plot(*episode.x[:, :2].T, lw=2.5, label=f"{name}: {episode.outcome}")
+    ax.plot(
+        *episode.x[:, :2].T, lw=2.5, label=f"{name}: {'arrives' if episode.success else 'hits'}"
+    )
 ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)", title="Gains do not know of the post")
-ax.legend(loc="lower center", ncols=2, fontsize="small")
+ax.legend(loc="lower left", fontsize="small")
 near.plot(plan.u[:10, 0], "0.6", label="the last plan")
 near.plot(replanned.u[:10, 0], "C1", label="the next plan")
 near.plot(np.array(guess[1])[:10, 0], "ko", label="the shifted guess")

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import course
+import grade
 import handouts
 import jupytext
 import matplotlib.pyplot as plt
@@ -122,7 +123,7 @@ def test_a_solution_ends_in_its_figure(solution, monkeypatch):
     monkeypatch.setattr(course, "exercise", lambda function: function)  # checked above
     variables = runpy.run_path(str(solution))
     [*SHOWS, finds_both_zeros][SOLUTIONS.index(solution)](variables)
-    assert plt.imread(f"{solution.stem}.png").std() > 0.05
+    assert plt.imread(f"assignment_{solution.name[0]}.png").std() > 0.05
     assert not variables["fig"].get_suptitle()
 
 
@@ -171,6 +172,7 @@ def test_right_answers_in_another_style_pass(solution):
     [
         ("box_qp", "from ocrl.ilqr import box_qp as mine\n    return mine(*args, 0 * args[1])"),
         ("bellman_step", "from answers import riccati_step as f\n    f(*args[:4], args[5])"),
+        ("total_cost", "from grading.test_2_ilqr import cost\n    return cost(*args)"),
         ("dare", "import course\n    return course.Assignment(1).dare(*args)"),
         ("dare", "import scipy.linalg\n    return 0, scipy.linalg.solve_discrete_are(*args[:4])"),
         (
@@ -189,11 +191,14 @@ def test_only_what_a_function_needs_is_run():
     script = with_answers(
         SOLUTIONS[4],
         zero_gains="from math import *\n"
-        "SIGNS = [1]\nSIGNS.append(-1)\n"
+        "! pip install numpy\nsqrt?\nt = %timeit -o 1\n"
+        "SIGNS = [1]\nSIGNS.append(-1)\n@exercise\n"
         "def zero_gains(a, b, lam):\n    return [s * root(a / b, lam) - lam / 2 for s in SIGNS]\n"
         "open('ran', 'w')\n"
         "def root(c, lam):\n    return sqrt(lam**2 / 4 + c)\n"
-        "zero_gains = zero_gains(1, 1, 1)\n",
+        "SIGNS = [0, 0]\nzero_gains = zero_gains(open('ran', 'w'), 1, 1)\n"
+        "def zero_gains(*args):\n    return 'an experiment'\n"
+        "def broken(:\n",
     )
     Path("mine.py").write_bytes(script.replace("\n", "\r\n").encode("utf-8-sig"))
     assert verdict(Path("mine.py"), "zero_gains") is None and not Path("ran").exists()
@@ -203,6 +208,13 @@ def test_a_number_from_the_experiment_is_pointed_out():
     script = text(SOLUTIONS[2]).replace("model.dt * (v", "dt * (v")
     Path("mine.py").write_text(script, encoding="utf-8")
     assert "Should `dt` really come from outside" in verdict(Path("mine.py"), "predict")
+
+
+@pytest.mark.parametrize("titles", [True, False])
+def test_a_file_with_earlier_work_in_it_is_graded_as_the_later(titles):
+    script = text(SOLUTIONS[2]) + text(FOLDER / "4_learning.py") + text(FOLDER.parent / "1_lqr.py")
+    Path("mine.py").write_text(script if titles else script.replace("# # ", "#"), encoding="utf-8")
+    assert grade.exercises_of(reading.Source(Path("mine.py"))) == parts(SOLUTIONS[3])
 
 
 def test_the_seed_decides_the_problems():
@@ -250,7 +262,8 @@ def test_a_folder_becomes_one_csv_in_which_names_stay_text():
     for name, content in files.items():
         Path("in", name).parent.mkdir(parents=True, exist_ok=True)
         Path("in", name).write_text(content, encoding="utf-8")
-    assert "Graded 3 of 5 files" in command("grade.py", "in", "--seed=2").stdout
+    said = command("grade.py", "in", "--seed=2").stdout
+    assert "Graded 3 of 5 files" in said and "notes.txt: skipped" in said
     written = Path("in/grades.csv").read_text(encoding="utf-8-sig")
     rows = {row["file"]: row for row in csv.DictReader(written.splitlines())}
     points = {
@@ -281,6 +294,14 @@ def test_the_grader_works_without_the_solutions(copy):
     lines = command("grade.py", "mine.py", "--seed=9", folder=copy).stdout.splitlines()
     assert lines[-3].endswith("0/3  The holding control u_e is missing.")
     assert "not here to stand in" in lines[-2] and lines[-1] == "17 of 20 points"
+
+
+def test_a_function_that_agrees_with_the_students_own_mistake_passes():
+    script = text(SOLUTIONS[0]).replace("K, P = bellman_step", "P, K = bellman_step")
+    script = script.replace("return K, (P + P.T) / 2", "return (P + P.T) / 2, K")
+    Path("mine.py").write_text(script, encoding="utf-8")
+    said = command("grade.py", "mine.py", "--seed=0").stdout
+    assert "The order is wrong" in said and said.endswith("\n16 of 20 points\n")
 
 
 def test_no_command_overwrites_a_students_work(copy):

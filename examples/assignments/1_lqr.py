@@ -193,7 +193,7 @@ middle.legend()
 right.step(dt * np.arange(steps), thrusts, where="post", label=["left rotor", "right rotor"])
 right.set(xlabel="time (s)", ylabel="thrust (N)", title="The controls, within 0 to 8 N")
 right.legend()
-save(fig, "1_lqr")
+save(fig, "assignment_1")
 plt.show()
 
 # %% [markdown]

@@ -133,8 +133,8 @@ def box_qp(H, g, low, high):
 #
 # $$K_F = -(Q_{uu})_{FF}^{-1} \, (Q_{ux})_F,$$
 #
-# where $(Q_{uu})_{FF}$ is `Q_uu[free][:, free]`. The step ends with (31). Use it in full, since its
-# shorter forms in textbooks assume that no bound is met, and make $V_{xx}$ symmetric again:
+# where $(Q_{uu})_{FF}$ is `Q_uu[free][:, free]`. The step ends with (31). Use it in full, since
+# some shorter forms in textbooks assume that no bound is met, and keep $V_{xx}$ symmetric:
 #
 # $$V_{xx} = Q_{xx} + K^\top (Q_{ux} + Q_{uu} K) + Q_{ux}^\top K, \qquad
 # v_x = q_x + K^\top (q_u + Q_{uu} k) + Q_{ux}^\top k.$$
@@ -231,7 +231,7 @@ middle.step(time[:-1], iterates[-1][1][:, 0], color=colour, where="post")
 middle.set(xlabel="time (s)", ylabel="control $u$ (m/s²)", title="The last controls, within bounds")
 right.plot(costs, "k.-")
 right.set(xlabel="iteration", ylabel="cost $J$", title="The cost never rises")
-save(fig, "2_ilqr")
+save(fig, "assignment_2")
 plt.show()
 
 # %% [markdown]

@@ -12,9 +12,9 @@
 # the arrays that you are given. `python grade.py 4_learning.py` counts your points.
 #
 # **Your earlier work.** The cell below loads your three files, so that you can call `lqr.dare`,
-# `planner.ilqr`, `learner.predict` and all their other functions. If one of them does not work,
-# leave out its file's name, as in `Assignment(2)`, to get ours. The grader always takes ours, so an
-# old mistake costs nothing here.
+# `planner.ilqr`, `learner.predict` and the handouts' other functions. If one of them does not work,
+# leave out its file's name, as in `Assignment(2)`, to get ours. Your instructor's grader always
+# takes ours, so an old mistake costs nothing here. Copy any helper of your own that you need again.
 
 # %%
 import autograd.numpy as np
@@ -216,7 +216,7 @@ right.plot(*final.x[len(first.x) :].T, "C0.", label="added by (15)")
 right.plot(*goal, "C3*", markersize=14, label="goal")
 right.set(xlabel="angle from upright (rad)", ylabel="rate (rad/s)", title="The data set D")
 right.legend()
-save(fig, "4_learning")
+save(fig, "assignment_4")
 plt.show()
 
 # %% [markdown]

@@ -84,7 +84,7 @@ class Assignment:
         elif path.exists():
             stand_ins.add(f"assignment {number}")
         else:
-            raise FileNotFoundError(f"ask your instructor for {path}")
+            raise FileNotFoundError(f"ask your instructor for the solution of assignment {number}")
         print(f"Assignment {number} comes from {path}.")
         self._source = reading.Source(path)
 
@@ -99,10 +99,11 @@ class Assignment:
 
 
 def _or_ours(function: Function) -> Function:
-    if reading.is_unwritten(function) and (ours := reading.ours(function.__name__)):
+    if not reading.is_unwritten(function):
+        return function
+    if ours := reading.ours(function.__name__):
         stand_ins.add(function.__name__)
-        return ours
-    return function
+    return ours or (lambda *args, **kwargs: sys.exit(f"First write `{function.__name__}`."))
 
 
 def save(figure: Any, name: str) -> None:

@@ -14,6 +14,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
+from statistics import fmean
+from threading import Event
 from typing import NamedTuple
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # before NumPy loads
@@ -27,6 +29,8 @@ try:
 except ModuleNotFoundError as error:
     sys.exit(f"The grader needs {error.name}. In the clone of ocrl, run: pip install '.[course]'")
 
+INTERRUPTED = Event()
+
 
 class Mark(NamedTuple):
     exercise: Exercise
@@ -38,17 +42,16 @@ class Mark(NamedTuple):
 
 
 def exercises_of(source: reading.Source) -> list[Exercise]:
-    """Those of the sheet whose title the file has, or else of which it defines the most."""
+    """Those of the latest sheet that the file holds, since it may hold earlier work as well."""
     sheets: dict[str, list[Exercise]] = {}
     for exercise in exercises().values():
         sheets.setdefault(exercise.sheet, []).append(exercise)
-
-    def likeness(title: str) -> tuple[bool, int]:
-        return f"# {title}:" in source.text, sum(e.name in source.names for e in sheets[title])
-
-    if not any(likeness(title := max(sheets, key=likeness))):
+    shares = {t: fmean(e.name in source.names for e in sheet) for t, sheet in sheets.items()}
+    titled = [title for title in sheets if f"# {title}:" in source.text]
+    held = titled or [title for title in sheets if shares[title] >= min(0.5, max(shares.values()))]
+    if not (titled or any(shares.values())):
         raise ValueError("it has neither the title nor a function of any lesson or assignment")
-    return sheets[title]
+    return sheets[max(held, key=lambda title: (title.startswith("Assignment"), title))]
 
 
 def run_test(arguments: list[str], folder: str, pipe: Connection) -> None:
@@ -81,6 +84,8 @@ def fault_of(exercise: Exercise, options: list[str], seconds: float) -> str | No
         finally:
             process.kill()
             process.join()
+            if INTERRUPTED.is_set():
+                raise KeyboardInterrupt
 
 
 def grade(path: Path, seed: int, seconds: float) -> list[Mark]:
@@ -88,9 +93,13 @@ def grade(path: Path, seed: int, seconds: float) -> list[Mark]:
     source = reading.Source(path)
     marks: list[Mark] = []
     for exercise in exercises_of(source):
-        failed = " ".join(mark.exercise.name for mark in marks if mark.fault)
-        options = [f"--submission={source.path}", f"--seed={seed}", f"--ours={failed}"]
-        marks.append(Mark(exercise, fault_of(exercise, options, seconds)))
+        failed = {mark.exercise.name for mark in marks if mark.fault}
+        options = [f"--submission={source.path}", f"--seed={seed}"]
+        fault = fault_of(exercise, [*options, f"--ours={' '.join(failed)}"], seconds)
+        # It may rely on a quirk of the student's own function, such as the order of its results.
+        if fault and any(s.reads & failed for s in source.needed_for(exercise.name, set())):
+            fault = fault_of(exercise, options, seconds) and fault
+        marks.append(Mark(exercise, fault))
     return marks
 
 
@@ -111,14 +120,16 @@ def grade_file(path: Path, seed: int, seconds: float) -> None:
 
 def grade_folder(folder: Path, out: Path, seed: int, seconds: float) -> None:
     """A row for each script and notebook, also in the folders within."""
-    files = [p.relative_to(folder) for p in sorted(folder.rglob("*")) if p.is_file()]
-    files = [p for p in files if p.suffix.lower() in reading.SUFFIXES]
-    files = [p for p in files if not any(part.startswith(".") for part in p.parts)]
+    found = [p.relative_to(folder) for p in sorted(folder.rglob("*")) if p.is_file()]
+    found = [p for p in found if not any(part.startswith((".", "__")) for part in p.parts[:-1])]
+    files = [p for p in found if p.suffix.lower() in reading.SUFFIXES and p.name[0] != "."]
     if not files:
         raise ValueError("it holds no .py or .ipynb file")
     if out.exists():
         raise ValueError(f"{out} exists already. Move it away, or name another file with --out")
     out.parent.mkdir(parents=True, exist_ok=True)
+    for file in sorted(set(found) - set(files)):
+        print(f"{file}: skipped, since it is no script or notebook")
 
     def row(file: Path) -> dict[str, str | int]:
         cells: dict[str, str | int] = {"file": as_text(file.as_posix()), "seed": seed}
@@ -128,13 +139,19 @@ def grade_folder(folder: Path, out: Path, seed: int, seconds: float) -> None:
             print(f"{file}: not graded, since {error}")
             return cells | {"feedback": as_text(f"Not graded, since {error}.")}
         points, possible = totals(marks)
-        print(f"{file}: {points} of {possible} points")
+        print(f"{file}, {marks[0].exercise.sheet}: {points} of {possible} points")
         feedback = " | ".join(f"{m.exercise.name}: {m.fault}" for m in marks if m.fault)
         cells |= {"sheet": marks[0].exercise.sheet, "points": points, "out of": possible}
         return cells | {m.exercise.name: m.points for m in marks} | {"feedback": as_text(feedback)}
 
     with ThreadPoolExecutor(os.process_cpu_count()) as pool:
-        rows = list(pool.map(row, files))
+        try:
+            rows = list(pool.map(row, files))
+        except KeyboardInterrupt:
+            INTERRUPTED.set()
+            for process in multiprocessing.active_children():
+                process.kill()
+            raise
     functions = [name for name in exercises() if any(name in cells for cells in rows)]
     columns = ["file", "sheet", "points", "out of", *functions, "seed", "feedback"]
     with open(out, "x", encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -170,6 +187,8 @@ def main() -> None:
             grade_folder(args.path, args.out or args.path / "grades.csv", seed, args.seconds)
         else:
             grade_file(args.path, seed, args.seconds)
+    except KeyboardInterrupt:
+        sys.exit("Interrupted, so no grades were written.")
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot grade {args.path}: {getattr(error, 'strerror', None) or error}.")
 

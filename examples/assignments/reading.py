@@ -5,6 +5,7 @@ import json
 import linecache
 import re
 import symtable
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 
 HERE = Path(__file__).resolve().parent
 SUFFIXES = ".py", ".ipynb"
+MAGIC = re.compile(r"^( *)((\w+ *= *)?(%[%\w]|![^=]|\?).*|[\w.]+\?+)$", re.MULTILINE)
+DEFINITION = re.compile(r"^(?=@exercise)|(?<!@exercise\n)^(?=def )", re.MULTILINE)
 LARGEST = 50_000_000  # bytes; a notebook with its figures has a few million
 
 
@@ -46,12 +49,13 @@ def code_cells(text: str, notebook: bool) -> list[str]:
         raise ValueError(f"it is not a whole notebook ({error})") from None
 
 
-def parse(cell: str) -> ast.Module:
-    """A cell's statements, without IPython's own, such as `%time` and `!pip install`."""
-    try:
-        return ast.parse(cell)
-    except SyntaxError:
-        return ast.parse(re.sub(r"^( *)[%!](?=[%\w]).*", r"\1pass", cell, flags=re.MULTILINE))
+def parse(code: str) -> ast.Module:
+    """Without the lines that only IPython understands, such as `%time`, `!pip` and `np.sum?`."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.parse(code)
+        except SyntaxError:
+            return ast.parse(re.sub(MAGIC, r"\1pass", code))
 
 
 class Statement(NamedTuple):
@@ -60,27 +64,33 @@ class Statement(NamedTuple):
     node: ast.stmt
     sets: set[str]
     reads: set[str]
+    rank: int  # its claim to be the answer: an unwritten function has the least, a marked one most
 
 
 def analysed(node: ast.stmt) -> Statement:
-    if isinstance(node, ast.FunctionDef):  # the check of `@exercise` is not for us to run
-        node.decorator_list = [d for d in node.decorator_list if "exercise" not in ast.unparse(d)]
+    rank = 1
+    if isinstance(node, ast.FunctionDef):
+        marks = [d for d in node.decorator_list if "exercise" in ast.unparse(d)]
+        node.decorator_list = [d for d in node.decorator_list if d not in marks]  # so no check runs
+        unwritten = (
+            len(node.body) <= 2 and ast.unparse(node.body[-1]) == "raise NotImplementedError"
+        )
+        rank = 0 if unwritten else 3 if marks else 2
     scopes = [symtable.symtable(ast.unparse(node), "<cell>", "exec")]
     sets = {s.get_name() for s in scopes[0].get_symbols() if s.is_assigned() or s.is_imported()}
     if isinstance(node, ast.ImportFrom):
         sets |= {alias.name for alias in node.names if alias.name == "*"}
-    if change := re.match(r"(\w+)(\[|\.(append|extend|update)\()", ast.unparse(node)):
+    if change := re.match(r"(\w+)(\[|\.\w+ = |\.(append|extend|update)\()", ast.unparse(node)):
         sets.add(change[1])  # as in a[0] = 1
     for scope in scopes:
         scopes += scope.get_children()
     symbols = [symbol for scope in scopes for symbol in scope.get_symbols()]
-    return Statement(
-        node, sets, {s.get_name() for s in symbols if s.is_global() and s.is_referenced()}
-    )
+    reads = {s.get_name() for s in symbols if s.is_global() and s.is_referenced()}
+    return Statement(node, sets, reads, rank)
 
 
 class Source:
-    """A script or a notebook. A syntax error spoils only the cell that has it."""
+    """A script or a notebook. A syntax error spoils only the function that has it."""
 
     def __init__(self, path: Path) -> None:
         if path.stat().st_size > LARGEST:
@@ -91,15 +101,22 @@ class Source:
         self.code = "".join(cells)
         self.statements: list[Statement] = []
         self.broken: dict[str, BaseException] = {}  # why a name could not be defined
-        line = 0
-        for cell in cells:
+        self.unread: list[str] = []  # the syntax errors
+        self.read(cells, line=0)
+
+    def read(self, pieces: list[str], line: int) -> None:
+        for piece in pieces:
             try:
-                nodes = ast.increment_lineno(parse(cell), line).body
+                nodes = ast.increment_lineno(parse(piece), line).body
                 self.statements += [analysed(node) for node in nodes]
             except SyntaxError as error:
-                error.msg += f" in `{(error.text or '').strip()}`"
-                self.broken |= dict.fromkeys(re.findall(r"^\s*def (\w+)", cell, re.M), error)
-            line += cell.count("\n")
+                if len(smaller := [part for part in DEFINITION.split(piece) if part]) > 1:
+                    self.read(smaller, line)
+                else:
+                    error.msg += f" in `{(error.text or '').strip()}`"
+                    self.broken |= dict.fromkeys(re.findall(r"\bdef (\w+)", piece), error)
+                    self.unread.append(error.msg)
+            line += piece.count("\n")
 
     @property
     def functions(self) -> list[str]:
@@ -122,18 +139,26 @@ class Source:
         given, file = given or {}, str(self.path)
         linecache.cache[file] = len(self.code), None, self.code.splitlines(keepends=True), file
         names = {"__name__": self.path.stem, "__file__": file} | given
-        for node, sets, _ in self.needed_for({name}, set(given)):
-            functions = {key: value for key, value in names.items() if callable(value)}
+        for node, sets, *_ in self.needed_for(name, set(given)):
             try:
                 exec(compile(ast.Module([node], []), file, "exec"), names)
             except (Exception, SystemExit) as error:
                 self.broken |= dict.fromkeys(sets - set(names), error)
-            # An experiment such as `loss = loss(...)` must not undo a function.
-            names |= {key: f for key, f in functions.items() if not callable(names.get(key))}
             names |= given
         return names
 
-    def needed_for(self, wanted: set[str], given: set[str]) -> list[Statement]:
-        chosen = [s for s in self.statements if s.sets & wanted or "*" in s.sets]
-        reads = {name for s in chosen for name in s.reads} - given
-        return chosen if reads <= wanted else self.needed_for(wanted | reads, given)
+    def needed_for(self, name: str, given: set[str]) -> list[Statement]:
+        """Its definition, and what that reads as it stood then: later cells may experiment."""
+        setters = [s for s in self.statements if name in s.sets]
+        if not setters:
+            return []
+        answer = max(reversed(setters), key=lambda s: s.rank)
+        before = self.statements[: self.statements.index(answer) + 1]
+        chosen = [answer]
+        seen: set[str] = set()
+        for statement in chosen:  # which grows
+            for read in (statement.reads | {"*"}) - seen - given:
+                seen.add(read)
+                earlier = [s for s in before if read in s.sets]
+                chosen += earlier or [s for s in self.statements if read in s.sets]
+        return [s for s in self.statements if s in chosen]

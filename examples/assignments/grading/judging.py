@@ -115,6 +115,10 @@ class Exercise:
             module = sys._getframe(1).f_globals.get("__name__")
             name = f"{module}.{code.co_qualname}".removeprefix("ocrl.")
             barred = any(f"{name}.".startswith(f"{other}.") for other in self.barred)
+            if (
+                name.startswith("grading.") and "." not in code.co_qualname
+            ):  # the tests' own answers
+                barred |= sys._getframe(2).f_code.co_filename == file
             if solution and code.co_name == self.name and code.co_filename != file:
                 barred |= Path(code.co_filename).resolve() == solution.path
             if barred and code.co_filename != file:
@@ -165,9 +169,11 @@ def graded(sheet: str, points: int, barred: str = "", examples: int = 20) -> Fun
                 fault = exercise.judge(function, str(source.path), seed)
             elif error := source.broken.get(name):
                 said = getattr(error, "msg", error)
-                fault = f"Its cell does not run ({type(error).__name__}: {said})."
+                fault = f"It cannot be defined ({type(error).__name__}: {said})."
             else:
                 fault = f"The file defines no function `{name}`."
+            if fault and "NameError" in fault and source.unread:
+                fault += f" The file has a syntax error: {source.unread[0]}."
             if fault:
                 pytest.fail(fault, pytrace=False)
 
@@ -185,7 +191,8 @@ def exercises() -> dict[str, Exercise]:
 
 def self_check(function: Function) -> str:
     """For `@exercise`, on new problems each time."""
-    exercise = exercises()[function.__name__]
+    if not (exercise := exercises().get(function.__name__)):
+        return f"{function.__name__}: No exercise has this name, so it is not checked."
     fault = exercise.judge(function, function.__code__.co_filename, secrets.randbelow(10**6))
     return f"{exercise.name}: {fault or 'Right.'}"
 

@@ -57,7 +57,7 @@ class Draw:
 
     def angles(self) -> list[int]:
         """Some of n positions, in rising order: two if there are three or more."""
-        count = 2 if self.n > 2 else self.rng.integers(self.n + 1)
+        count = 2 if self.n > 2 else self.rng.integers(1, self.n + 1)
         return sorted(self.rng.choice(self.n, count, replace=False).tolist())
 
     def model(self) -> Model:

@@ -98,6 +98,8 @@ def difference(name: str, got: np.ndarray, right: np.ndarray) -> str:
             advice = " Is it transposed?"
         elif got.ndim == right.ndim and got.shape[1:] == right.shape[1:]:
             advice = " Check the range of the loop, and the first and the last row."
+        elif got.ndim == 1 and got.size == right.size:
+            advice = " It is flat: does np.append or np.concatenate lack its axis?"
         elif got.ndim > right.ndim:
             advice = " Did * take the place of @, or is a sum missing?"
         return f"{name} has the shape {got.shape}, but needs {right.shape}.{advice}"
@@ -123,7 +125,7 @@ def explained(error: BaseException, file: str) -> str:
     """An exception, with the line of the student's `file` that raised it."""
     said = textwrap.shorten(f"{type(error).__name__}: {error}", 160, placeholder=" ...")
     frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.line for frame in frames if frame.filename == file and frame.line]
-    where = f" in `{lines[-1]}`" if lines else ""
+    own = [frame for frame in frames if frame.filename == file and frame.line]
+    where = f" in {own[-1].name}, at `{own[-1].line}`" if own else ""
     meaning = next((text for sign, text in MEANINGS.items() if re.search(sign, said)), "")
     return f"It raised an error{where} ({said}). {meaning}".strip()

@@ -69,6 +69,10 @@ def test_dare(yours, draw):
         P = solve_discrete_are(A, B, Q, R, s=S)
         K, _ = gain_and_cost(A[None], B[None], C, P)
         expect(yours(A, B, *blocks(unit * C, n)), K=K, P=unit * P)
+    if draw.is_first:  # here P falls from Q, where elsewhere it rises
+        A, B, Q, R, S = np.reshape([0.1, 0.5, 1, 1, 0.9], (5, 1, 1))
+        P = solve_discrete_are(A, B, Q, R, s=S)
+        expect(yours(A, B, Q, R, S), K=-(S + A * P * B) / (R + B * P * B), P=P)
     for growth in [1.5, 1] if draw.is_first else []:
         try:
             yours(growth * np.eye(n), np.zeros((n, m)), *blocks(C, n))

@@ -96,10 +96,12 @@ def test_line_search(yours, draw):
     edge = np.abs(smooth.u).max() + np.abs(k).max()
     fragile = free._replace(f=lambda x, u: free.f(x, u) + 0 * np.log(edge - np.abs(u).max()))
     # Whole steps, steps that are too long by various amounts, a step uphill, and a blow-up
-    for problem, length in [(free, s) for s in (1, 1.5, 7, 50, 1100, -1)] + [(fragile, 20)]:
-        arguments = problem, smooth.x, smooth.u, length * k, K
-        x, u = searched(*arguments)
-        expect(yours(*arguments), x=x, u=u)
+    tries = [(free, length) for length in (1, 1.5, 7, 50, 1100, -1)] + [(fragile, 20)]
+    calls = [(problem, smooth.x, smooth.u, length * k, K) for problem, length in tries]
+    x, u = zip(*(searched(*call) for call in calls), strict=True)
+    results = [yours(*call) for call in calls]
+    expect(results[0], x=x[0], u=u[0])
+    expect([*zip(*results, strict=True)], x=x, u=u)  # together, they tell the mistakes apart
 
 
 @part(3, "ilqr.ilqr extensions.planning", examples=2)

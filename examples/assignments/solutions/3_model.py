@@ -334,7 +334,7 @@ right.plot(dt * np.arange(steps + 1), path[:, 0], linewidth=3, label="on the tru
 right.plot(dt * np.arange(steps + 1), plan[0][:, 0], "--", label="planned on the model")
 right.set(xlabel="time (s)", ylabel="angle from upright (rad)", title="The swing-up")
 right.legend()
-save(fig, "3_model")
+save(fig, "assignment_3")
 plt.show()
 
 # %% [markdown]

@@ -238,7 +238,7 @@ for ax, (name, schedule) in zip(axes, schedules.items(), strict=True):
     ax.plot(0, 0, "C3*", markersize=16, label="goal")
     ax.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), xlabel="$q_0$", ylabel="$q_1$", title=title)
 fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-save(fig, "5_deep_oc")
+save(fig, "assignment_5")
 plt.show()
 
 # %% [markdown]
