@@ -113,11 +113,11 @@ def difference(name: str, got: np.ndarray, right: np.ndarray) -> str:
         return f"{name} is in reverse order."
     if got.ndim > 1 and len(got) > 2 and (got[1:] == got[-1]).all():
         return f"The rows of {name} repeat: did you store one array, and change it in place?"
+    if close(got, right, 0.01):
+        return f"{name} is close, but not exact: does a loop stop early, or is a step too coarse?"
     ratio = np.vdot(got, right) / np.vdot(right, right)
     if got.size > 1 and ratio and close(got, ratio * right):
         return f"{name} is {ratio:.4g} times the right value."
-    if close(got, right, 0.01):
-        return f"{name} is close, but not exact: does a loop stop early, or is a step too coarse?"
     return f"{name} has wrong values, by a mistake that the grader does not know, or by several."
 
 
