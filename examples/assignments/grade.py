@@ -154,8 +154,8 @@ def grade_folder(folder: Path, out: Path, seed: int, seconds: float) -> None:
             raise
     functions = [name for name in exercises() if any(name in cells for cells in rows)]
     columns = ["file", "sheet", "points", "out of", *functions, "seed", "feedback"]
-    with open(out, "x", encoding="utf-8-sig", errors="replace", newline="") as file:
-        writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_NONNUMERIC)
+    with open(out, "x", encoding="utf-8-sig", errors="replace", newline="") as table:
+        writer = csv.DictWriter(table, columns, quoting=csv.QUOTE_NONNUMERIC)
         writer.writeheader()
         writer.writerows(rows)
     count = sum("points" in cells for cells in rows)
