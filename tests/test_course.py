@@ -313,6 +313,14 @@ def test_no_command_overwrites_a_students_work(copy):
     assert text(copy / "1_lqr.py") == text(SOLUTIONS[0])
 
 
+def test_an_answer_that_ends_in_a_raise_is_not_overwritten(copy):
+    blank, dare = reading.Source(copy / "1_lqr.py"), reading.solutions()["dare"].definition("dare")
+    mine = blank.text.replace(blank.definition("dare"), dare)
+    blank.path.write_text(mine, encoding="utf-8")
+    assert "has answers in it" in command("handouts.py", folder=copy).stderr
+    assert text(blank.path) == mine
+
+
 def test_the_instructors_page_names_every_sheet():
     page = text(ROOT / "docs" / "teaching.md")
     sheets = [*FOLDER.parent.glob("[0-9]_*.py"), *SOLUTIONS]

@@ -68,7 +68,7 @@ def main() -> None:
     for solution in sorted(HERE.glob("solutions/[0-9]_*.py")):
         target = HERE / solution.name
         old = target.read_text(encoding="utf-8") if target.exists() else ""
-        if any(not isinstance(body[-1], ast.Raise) for body in bodies(old)):
+        if not all(map(reading.is_blank, bodies(old))):
             sys.exit(f"{target} has answers in it, which would be lost. Move it away first.")
         target.write_text(handout(solution.read_text(encoding="utf-8")), encoding="utf-8")
         print(f"Wrote {target}.")

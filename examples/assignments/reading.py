@@ -39,6 +39,11 @@ def is_unwritten(function: Any) -> bool:
     return hasattr(function, "__code__") and function.__code__.co_names == ("NotImplementedError",)
 
 
+def is_blank(body: list[ast.stmt]) -> bool:
+    """The same, for the body of a function that has not been run."""
+    return len(body) <= 2 and ast.unparse(body[-1]) == "raise NotImplementedError"
+
+
 def code_cells(text: str, notebook: bool) -> list[str]:
     if not notebook:
         return re.split(r"^(?=# ?%%|# In\[)", text, flags=re.MULTILINE)
@@ -72,10 +77,7 @@ def analysed(node: ast.stmt) -> Statement:
     if isinstance(node, ast.FunctionDef):
         marks = [d for d in node.decorator_list if "exercise" in ast.unparse(d)]
         node.decorator_list = [d for d in node.decorator_list if d not in marks]  # so no check runs
-        unwritten = (
-            len(node.body) <= 2 and ast.unparse(node.body[-1]) == "raise NotImplementedError"
-        )
-        rank = 0 if unwritten else 3 if marks else 2
+        rank = 0 if is_blank(node.body) else 3 if marks else 2
     scopes = [symtable.symtable(ast.unparse(node), "<cell>", "exec")]
     sets = {s.get_name() for s in scopes[0].get_symbols() if s.is_assigned() or s.is_imported()}
     if isinstance(node, ast.ImportFrom):

@@ -115,10 +115,8 @@ class Exercise:
             module = sys._getframe(1).f_globals.get("__name__")
             name = f"{module}.{code.co_qualname}".removeprefix("ocrl.")
             barred = any(f"{name}.".startswith(f"{other}.") for other in self.barred)
-            if (
-                name.startswith("grading.") and "." not in code.co_qualname
-            ):  # the tests' own answers
-                barred |= sys._getframe(2).f_code.co_filename == file
+            if name.startswith("grading.") and "." not in code.co_qualname:
+                barred |= sys._getframe(2).f_code.co_filename == file  # the tests' own answers
             if solution and code.co_name == self.name and code.co_filename != file:
                 barred |= Path(code.co_filename).resolve() == solution.path
             if barred and code.co_filename != file:
