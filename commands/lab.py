@@ -19,6 +19,7 @@ def fit_options(add: Callable[..., Any]) -> None:
         "--positions": "of a mechanical plant",
         "--velocities": "derived if left out",
         "--states": "in place of positions and velocities, for any other plant",
+        "--outputs": "in place of those: what was measured, if that is not the whole state",
         "--controls": "at least one",
         "--angles": "the positions or states that are angles",
     }.items():

@@ -29,6 +29,7 @@ def read_recording(
     positions: Sequence[str] = (),
     velocities: Sequence[str] = (),
     states: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     time: str = "time",
     dt: float | None = None,
     units: Mapping[str, str | float] | None = None,
@@ -39,7 +40,7 @@ def read_recording(
     dt: the seconds from row to row, in a file that has no time column.
     units: for columns whose unit the file does not state, such as {"angle": "deg"}.
     """
-    groups = dict(zip(SIGNALS, (positions, states, velocities, controls), strict=True))
+    groups = dict(zip(SIGNALS, (positions, states, outputs, velocities, controls), strict=True))
     names = [time, *chain(*groups.values())] if time else [*chain(*groups.values())]
     roles = np.array(["time", *(role for role, group in groups.items() for _ in group)])
     try:

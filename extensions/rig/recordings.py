@@ -17,11 +17,12 @@ from ocrl.extensions.functions.arguments import rows
 from ocrl.extensions.rig.units import DEGREE, TURN
 
 GAP = 2.5  # a step this many times the median one is a gap; one lost sample is not
-MOST_STEP = {"positions": 0.45, "states": 100}  # s; longer steps are likelier to be milliseconds
+MOST_STEP = {"positions": 0.45, "states": 100, "outputs": 100}  # s; longer is likelier to be ms
 MOST_SPEED = 150.0  # rad/s; too fast for a pendulum, but an ordinary speed in degrees
 WRAPPED = 1.1 * TURN  # the most that a wrapped angle spans, with room for noise
 FINEST = 20  # samples in a step that the filter uses; its time grows with their square
-SIGNALS = ("positions", "states", "velocities", "controls")
+KINDS = ("positions", "states", "outputs")  # what was measured; a recording has one of them
+SIGNALS = (*KINDS, "velocities", "controls")
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,15 @@ class Recording:
     name: str = "recording"
     _: KW_ONLY
     states: Any = None  # (T, n), in place of positions and velocities
+    outputs: Any = None  # (T, p), likewise: what was measured, if that is not the whole state
     columns: Sequence[str] = ()  # the names of the time and then of the SIGNALS
     certain: Collection[str] = ()  # the columns whose unit is not to be doubted
 
     def __post_init__(self) -> None:
         if self.controls is None or np.shape(self.controls)[1:] == (0,):
             raise ValueError(f"{self.name}: a control is needed; name its column with --controls")
-        if (self.positions is None) == (self.states is None):
-            raise ValueError(f"{self.name}: give either positions or states")
+        if sum(kind in self.signals for kind in KINDS) != 1:
+            raise ValueError(f"{self.name}: give either positions or states or outputs")
         object.__setattr__(self, "time", rows(f"{self.name}: time", self.time, None, 1)[:, 0])
         if (T := len(self.time)) < 2:
             raise ValueError(f"{self.name} needs at least 2 rows of data, but has {T}")
@@ -61,7 +63,7 @@ class Recording:
 
     @property
     def kind(self) -> str:
-        return "positions" if self.states is None else "states"
+        return next(kind for kind in KINDS if kind in self.signals)
 
     @property
     def measured(self) -> Array:
@@ -108,7 +110,7 @@ def _in_degrees(r: Recording, i: int, x: Array, u: Array, change: Array, dt: flo
     if np.ptp(angle) < WRAPPED:
         rest = abs(np.median(angle))
         return any(abs(rest - round_number) < WRAPPED / 2 for round_number in (90, 180, 360))
-    effect = change[:, i if r.kind == "states" else i + r.positions.shape[1]]
+    effect = change[:, i + r.positions.shape[1] if r.kind == "positions" else i]
 
     def unexplained(q: Array) -> Any:
         causes = np.column_stack([np.delete(x, i, 1), u, np.sin(q), np.cos(q), np.ones(len(q))])
