@@ -3,7 +3,6 @@
 The constants are those of Pritzkoleit et al.'s published code (TUD-RST/pygent, branch ifac).
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import autograd.numpy as np
@@ -35,6 +34,7 @@ CARTS = {"cartpole": POLES[1], "sidestep": POLES[3], "double": POLES[2], "triple
 
 # name: dt, duration, input limit, weights of the state and of the input. `cartpole` is in ocrl.py.
 TASKS: dict[str, tuple[float, float, float, list[float], float]] = {
+    "pendulum": (0.05, 6.0, 3.5, [1, 0.1], 0.05),
     "sidestep": (0.01, 3.5, 20, [15, 10, 10, 10, 0, 0, 0, 0], 0.1),
     "double": (0.01, 3.0, 15, [2, 3, 2, 0.02, 0.03, 0.03], 0.01),
     "triple": (0.01, 3.5, 20, [2, 1, 1, 1, 0.02, 0.02, 0.02, 0.02], 0.02),
@@ -49,47 +49,34 @@ def pendulum(x: Array, u: Array) -> list[Array]:
 
 def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[Sampled, Task]:
     """The plant f(x, u) and the task of a command; another `dt` keeps the task's duration."""
-    if name == "pendulum":
-        dt = 0.05 if dt is None else dt
-        task = _transition([np.pi, 0], [0, 0], dt, 6.0, 3.5, [1, 0.1], 0.05, [5, 0.5], angles=[0])
-        return rk4(pendulum, dt), task
     if name == "cartpole":
         _, problem = swing_up() if dt is None else swing_up(positive("dt", dt))
         ode = cart_with_poles(POLES[1], friction) if friction else cart_pole(**POLE)
         return rk4(ode, problem.dt), Task(**vars(problem))
-    n = len(CARTS[name])
     own_dt, duration, limit, q, r = TASKS[name]
     dt = own_dt if dt is None else dt
-    hanging = [0] + [np.pi] * n + [0] * (n + 1)
-    goal = [0.8, *hanging[1:]] if name == "sidestep" else [0] * (2 * n + 2)
-    w = [100] * (n + 1) + [10] * (n + 1)
-    track = np.array([TRACK] + [np.inf] * (2 * n + 1))
-    extras = {"x_bounds": (-track, track), "angles": range(1, n + 1)}
-    task = _transition(hanging, goal, dt, duration, limit, q, r, w, **extras)
-    return rk4(cart_with_poles(POLES[n], friction), dt), task
-
-
-def _transition(
-    x0: Sequence[float],
-    goal: Sequence[float],
-    dt: float,
-    duration: float,
-    limit: float,
-    q: Sequence[float],
-    r: float,
-    w: Sequence[float],
-    **extras: Any,
-) -> Task:
+    if name == "pendulum":
+        ode = pendulum
+        hanging, goal, w = [np.pi, 0], [0, 0], [5, 0.5]
+        extras: dict[str, Any] = {"angles": [0]}
+    else:
+        n = len(CARTS[name])
+        ode = cart_with_poles(POLES[n], friction)
+        hanging = [0] + [np.pi] * n + [0] * (n + 1)
+        goal = [0.8, *hanging[1:]] if name == "sidestep" else [0] * (2 * n + 2)
+        w = [100] * (n + 1) + [10] * (n + 1)
+        track = np.array([TRACK] + [np.inf] * (2 * n + 1))
+        extras = {"x_bounds": (-track, track), "angles": range(1, n + 1)}
     target, Q, W = np.array(goal), np.array(q), np.array(w)
-    return Task(
-        x0=x0,
+    return rk4(ode, dt), Task(
+        x0=hanging,
         goal=goal,
         dt=dt,
         steps=round(duration / positive("dt", dt)),
         cost=lambda x, u: dt * (Q @ (x - target) ** 2 + r * u[0] ** 2),
         final_cost=lambda x: W @ (x - target) ** 2,
         u_bounds=(-limit, limit),
-        tolerance=np.repeat([0.15, 0.5], len(x0) // 2),
+        tolerance=np.repeat([0.15, 0.5], len(goal) // 2),
         **extras,
     )
 
