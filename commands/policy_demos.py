@@ -13,7 +13,6 @@ from scipy.linalg import solve_continuous_are
 
 from ocrl.dynamics import Array, Function
 from ocrl.extensions import Say
-from ocrl.extensions.functions.arguments import not_negative
 from ocrl.extensions.functions.batching import batched
 from ocrl.extensions.policies.objective import Objective
 from ocrl.extensions.policies.paths import PathOptimiser, best_paths
@@ -105,7 +104,6 @@ def lqr(seed: int, paper: bool, say: Say) -> Demo:
 
 def navigate(seed: int, paper: bool, say: Say, noise: float = 0.5) -> Demo:
     """Section 1.4: two goals, and noise that can change which of them is better."""
-    (noise,) = not_negative("noise", noise, 1)
     say(f"navigate: training for two goals under noise {noise:g}")
     policy = deep_oc(navigate_cost, *PLANE, DISCOUNT, seed, 0 if paper else noise, paper, say=say)
     objective = Objective(navigate_cost, *PLANE, 2, DISCOUNT)
