@@ -116,10 +116,7 @@ class Checked:
 
     def own(self, z: Array, k: int = 0) -> Array:
         """The user's function itself."""
-        return self._at_step(z, self.steps[k] if self.timed else 0)
-
-    def _at_step(self, z: Array, step: int) -> Array:
-        value = as_vector(self._call(z, step))
+        value = as_vector(self._call(z, self.steps[k] if self.timed else 0))
         if len(value) != self.size:
             raise IndexError(
                 f"{self.name} returns {len(value)} entries here, and {self.size} at first"
@@ -160,9 +157,7 @@ class Checked:
                 f" (n + m) <= {MAX_ENTRIES}"
             )
         if ode := getattr(self.user, "ode", None):  # RK4's sums hide the ode's own precision
-            result = ode(
-                *(self.z[part].copy() for part in self.parts), *[self.steps[0]] * self.timed
-            )
+            result = ode(*self._split(self.z.copy()), *[self.steps[0]] * self.timed)
         single = getattr(result, "dtype", None) == np.float32
         self.precision = float(np.finfo(np.float32 if single else float).eps)
 

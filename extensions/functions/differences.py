@@ -4,8 +4,6 @@ Such a function becomes one autograd primitive with two derivatives. So it can b
 and the planners treat it like any other: only slower, since it is called row by row.
 """
 
-from itertools import combinations
-
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
@@ -36,7 +34,7 @@ def opaque(fun: Function, size: int, scale: Array, precision: float) -> Function
             slope = np.where(np.isfinite(slope), slope, one_sided)
         return slope
 
-    rows, columns = np.array([*combinations(range(len(scale)), 2)], dtype=int).reshape(-1, 2).T
+    rows, columns = np.triu_indices(len(scale), 1)
 
     def second(z: Array, *fixed: Array) -> Array:
         h = precision ** (1 / 4) * np.maximum(np.abs(z), scale)
@@ -58,9 +56,7 @@ def opaque(fun: Function, size: int, scale: Array, precision: float) -> Function
 
     f, jacobian, hessian = primitive(value), primitive(first), primitive(second)
     defvjp(f, lambda _, *args: lambda g: g @ jacobian(*args))
-    defvjp(jacobian, lambda _, *args: lambda g: anp.ravel(g) @ _flat(hessian(*args)))
+    defvjp(
+        jacobian, lambda _, *args: lambda g: anp.ravel(g) @ hessian(*args).reshape(-1, len(scale))
+    )
     return f
-
-
-def _flat(H: Array) -> Array:
-    return anp.reshape(H, (-1, H.shape[-1]))
