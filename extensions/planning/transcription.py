@@ -26,8 +26,8 @@ class Point:
     residual: Array  # (N + 1, constraints): what must go to zero
     cost: float
     barrier: float  # -sum log(slack)
-    v: Any = 0.0  # by how much it breaks the limits, if they are elastic
-    F: Array | None = None  # as `linearize` gives it, if it is known already
+    v: Any  # by how much it breaks the limits, if they are elastic
+    F: Array | None  # as `linearize` gives it, if it is known already
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,7 @@ class Transcription:
         return z[:, : self.n], z[:-1, self.n :]
 
     def evaluate(
-        self,
-        z: Array,
-        slack: Array,
-        relaxation: Array | float = 0.0,
-        v: Any = 0.0,
-        linearize: bool = False,
+        self, z: Array, slack: Array, relaxation: Array, v: Any, linearize: bool = False
     ) -> Point:
         """A slack is raised to the margin that its constraint leaves. That only helps.
 

@@ -20,7 +20,7 @@ from ocrl.ilqr import magnitude
 QUICK = 2  # steps that do without the constraints' curvature
 
 
-def shift(rows: Array, steps: int = 1) -> Array:
+def shift(rows: Array, steps: int) -> Array:
     """Drop the first rows, and repeat the last in their place."""
     return rows.take(np.arange(steps, steps + len(rows)), axis=0, mode="clip")
 
