@@ -56,7 +56,9 @@ def opaque(fun: Function, size: int, scale: Array, precision: float) -> Function
 
     f, jacobian, hessian = primitive(value), primitive(first), primitive(second)
     defvjp(f, lambda _, *args: lambda g: g @ jacobian(*args))
-    defvjp(
-        jacobian, lambda _, *args: lambda g: anp.ravel(g) @ hessian(*args).reshape(-1, len(scale))
-    )
+    defvjp(jacobian, lambda _, *args: lambda g: anp.ravel(g) @ _flat(hessian(*args)))
     return f
+
+
+def _flat(H: Array) -> Array:
+    return anp.reshape(H, (-1, H.shape[-1]))
