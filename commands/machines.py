@@ -57,14 +57,14 @@ def builtin(name: str, dt: float | None = None, friction: float = 0.0) -> tuple[
     dt = own_dt if dt is None else dt
     if name == "pendulum":
         ode = pendulum
-        hanging, goal, w = [np.pi, 0], [0, 0], [5, 0.5]
+        hanging, goal, w = [np.pi, 0], [0.0, 0.0], [5, 0.5]
         extras: dict[str, Any] = {"angles": [0]}
     else:
         n = len(CARTS[name])
         ode = cart_with_poles(POLES[n], friction)
         hanging = [0] + [np.pi] * n + [0] * (n + 1)
         goal = [0.8, *hanging[1:]] if name == "sidestep" else [0] * (2 * n + 2)
-        w = [100] * (n + 1) + [10] * (n + 1)
+        w = [100.0] * (n + 1) + [10.0] * (n + 1)
         track = np.array([TRACK] + [np.inf] * (2 * n + 1))
         extras = {"x_bounds": (-track, track), "angles": range(1, n + 1)}
     target, Q, W = np.array(goal), np.array(q), np.array(w)
