@@ -581,7 +581,7 @@ def true_plan(dt: float = 0.02) -> Plan:
 HOMES = {
     "plots": "plot animate",
     "commands.cli": "main",
-    "extensions.storage": "load_controller",
+    "extensions.history.feedback": "load_controller",
     "extensions.functions.task": "Task",
     "extensions.functions.odes": "rk4",
     "extensions.planning.planners": "ilqr collocation",

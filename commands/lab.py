@@ -42,7 +42,7 @@ def fit(args: argparse.Namespace, folder: Path) -> Result:
     if any(test.samefile(file) for test in args.test for file in args.files):
         raise ValueError("a --test file is also among the files to fit; it must be held out")
     try:
-        angles = [logs.find_column(args.positions + args.states, name) for name in args.angles]
+        angles = [logs.find_column(args.positions + args.states + args.outputs, name) for name in args.angles]
     except ValueError as error:
         raise ValueError(f"--angles must be among --positions or --states: {error}") from None
     fit = identify.fit(train, angles=angles, dt=args.dt, test=test, seed=args.seed, say=print)

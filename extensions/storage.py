@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ocrl.dynamics import Function, Model, Scale
-from ocrl.ilqr import Plan
 
-VERSIONS = {"model": 2, "controller": 3, "policy": 2}
+VERSIONS = {"model": 3, "controller": 4, "policy": 2}
 CLASSES: dict[str, type] = {"Model": Model, "Scale": Scale}  # the only ones that a file may name
 
 
@@ -52,15 +51,6 @@ def reading(path: str | Path, kind: str) -> Iterator[None]:
 
 def save_model(path: str | Path, model: Function) -> None:
     save(path, "model", flatten(model))
-
-
-def load_controller(path: str | Path) -> Plan:
-    """Read what `Plan.save` or a command wrote."""
-    arrays: dict[str, Any] = {"goal": None} | load(path, "controller")
-    with reading(path, "controller"):
-        plan = Plan(**arrays)
-        plan(len(plan.u) - 1, plan.x[-1])  # the arrays must fit together
-    return plan
 
 
 def storable[Class: type](cls: Class) -> Class:

@@ -39,6 +39,7 @@ def mbrl(
     prior_params: Any = None,
     noise: Any = 0.0,
     explore: Any = None,
+    history: int = 0,
     on_episode: Callable[[Episode], None] = lambda episode: None,
     **settings: Any,
 ) -> Run:
@@ -50,6 +51,8 @@ def mbrl(
     prior(x, u, p) -> next state: rough physics. Its constants p are fitted, from `prior_params`.
     noise: simulate sensors that add Gaussian noise of this deviation; the learner is not told.
     explore: controls (T, m) for the first episode, in place of random ones.
+    history: learn from so many measurements and past controls, for a plant with a delay or a
+        hidden state. The task's x is then what the plant returns, which need not be its state.
     on_episode: called with each episode as it ends.
     settings: the fields of `ocrl.Settings`, and those that options.py adds.
     """
@@ -69,6 +72,12 @@ def mbrl(
     prior, guess = checked_prior(task, prior, prior_params)
     if explore is not None:
         explore = np.array([vector("a row of explore", row, task.controls) for row in explore])
+    if whole("history", history, 0):
+        from ocrl.extensions.history.learner import learn_with_history  # it builds on this file
+
+        if prior or options.members > 1:
+            raise ValueError("history goes with neither a prior nor an ensemble")
+        return learn_with_history(box, task, round(history), options, rng, explore, on_episode)
     return ExtendedLearner(box, options, rng, prior, guess, explore).run(on_episode)
 
 

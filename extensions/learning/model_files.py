@@ -8,6 +8,8 @@ import numpy as np
 
 from ocrl.dynamics import Function, Model, Scale
 from ocrl.extensions import storage
+from ocrl.extensions.history.model import HistoryModel
+from ocrl.extensions.history.state import History
 from ocrl.extensions.learning.ensembles import Ensemble
 from ocrl.extensions.learning.poles import CartPrior
 from ocrl.extensions.learning.priors import Corrected, FrictionAware
@@ -17,7 +19,7 @@ from ocrl.extensions.learning.rigid_bodies import RigidBodies
 @storage.storable
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Judged(Corrected):
-    """A model of recordings, which keeps what `fit` said of it."""
+    """How format 2 stored a model of recordings, with what `fit` said of it."""
 
     good: bool
     verdict: str
@@ -33,6 +35,18 @@ def load_model(path: str | Path, prior: Function | None = None) -> Any:
         model = storage.rebuild(arrays, prior) if ":class" in arrays else _format_1(arrays, prior)
         model(*np.split(model.seen[0], [model.n]))  # the parts must fit
     return model
+
+
+def with_history(model: Any) -> HistoryModel:
+    """Any model as one with a history. That of a whole state needs nothing of the past."""
+    if isinstance(model, HistoryModel):
+        return model
+    n, size = model.n, len(model.names)
+    said = {"good": model.good, "verdict": model.verdict} if isinstance(model, Judged) else {}
+    history, inputs = History(n, size - n, 0, 0, model.dt), np.arange(size)
+    return HistoryModel(
+        core=model, history=history, inputs=inputs, seen=model.seen, names=model.names, **said
+    )
 
 
 def _format_1(a: dict[str, Any], prior: Function | None) -> Any:

@@ -53,7 +53,7 @@ def fit_model(
     if options.horizon > 1:
         runs = samples(data, rng, options.horizon, MAX_SAMPLES // options.horizon)
     if prior is not None or options.has_an_estimate:
-        model = _first_estimate(model, steps, options, prior, guess)
+        model = first_estimate(model, steps, options, prior, guess)
         if options.horizon > 1:
             model = _fit_estimate(model, runs, options)
     if options.members == 1:
@@ -62,8 +62,8 @@ def fit_model(
     return Ensemble([_fit_network(model, _rows(runs, draw), options, rng) for draw in draws])
 
 
-def _first_estimate(
-    plain: Model, data: Samples, options: Options, prior: Function | None, guess: Any
+def first_estimate(
+    plain: Model, data: Samples, options: Options, prior: Function | None = None, guess: Any = ()
 ) -> Corrected:
     """The user's prior, or else the best form of the rigid-body terms, with its constants."""
     angles = plain.angles if options.shortcut else plain.angles[:0]
@@ -94,7 +94,7 @@ def _first_estimate(
 
 def _fit_estimate(model: Corrected, data: Samples, options: Options) -> Corrected:
     error = _error(model, model.estimate, data, options.robust)
-    return replace(model, weights=minimise(error, model.weights, data, _variance(model)))
+    return replace(model, weights=minimise(error, model.weights, data, variance(model)))
 
 
 def _fit_network(model: Model, data: Samples, options: Options, rng: Generator) -> Model:
@@ -114,9 +114,9 @@ def _fit_network(model: Model, data: Samples, options: Options, rng: Generator) 
     sizes = np.ones(len(weights))  # how large each weight is expected to be
     sizes[: model.sizes[0] * model.sizes[1]] = np.tile(_relevance(model), model.sizes[1])
     error = _error(model, model.step, data, options.robust)
-    variance = _variance(model, sizes**2 / options.decay)
+    expected = variance(model, sizes**2 / options.decay)
     weights = np.append(model.weights, sizes * weights)
-    return replace(model, weights=minimise(error, weights, data, variance, left.max()))
+    return replace(model, weights=minimise(error, weights, data, expected, left.max()))
 
 
 def minimise(
@@ -148,7 +148,7 @@ def _errors_of_estimate(model: Corrected, data: Samples) -> Array:
     return error(model.weights, *data)
 
 
-def _variance(model: Corrected, of_network: Any = ()) -> Function:
+def variance(model: Corrected, of_network: Any = ()) -> Function:
     """Of each weight. The rigid-body terms' is heavy-tailed, which leaves the few that matter."""
     count = len(model.guess)
     if isinstance(model.prior, rigid_bodies.RigidBodies):

@@ -5,6 +5,7 @@ when a push has made the limits impossible to keep, `recovery.py` takes over.
 """
 
 import warnings
+from collections import deque
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ from ocrl.extensions.functions.problem import (
 )
 from ocrl.extensions.functions.saturation import saturated, widened
 from ocrl.extensions.functions.task import Task, nearest_pose
+from ocrl.extensions.history.model import HistoryModel
+from ocrl.extensions.history.tasks import lifted
 from ocrl.extensions.planning.collocation import as_plan, optimise
 from ocrl.extensions.planning.disturbances import estimated
 from ocrl.extensions.planning.first_step import first_control, is_usable
@@ -167,6 +170,26 @@ class MPC:
         return at, None if broken_limit(at) else "its first step would break a limit"
 
 
+class OutputMPC(MPC):
+    """For a model with a history, and a task on its outputs. It is called as `control(k, y)`."""
+
+    def __init__(self, f: Any, task: Task, *settings: Any) -> None:
+        super().__init__(f, lifted(task, f.history), *settings)
+        self.model = f
+        self.y: deque[Array] = deque(maxlen=f.history.past)
+        self.u: deque[Array] = deque(maxlen=f.history.past)
+
+    def __call__(self, k: int, x: Any) -> Array:
+        if k != self.k + 1:  # a new run
+            self.y.clear()
+            self.u.clear()
+        y = vector("y", x, self.model.history.p)
+        u = super().__call__(k, self.model.state([*self.y, y], [*self.u]))
+        self.y.append(y)
+        self.u.append(u)
+        return u
+
+
 def mpc(
     f: Function,
     task: Task,
@@ -183,6 +206,7 @@ def mpc(
     """
     limits = whole("iterations", iterations, 1), positive("tolerance", tolerance)
     with np.errstate(all="ignore"):
-        control = MPC(f, task, *limits, offset_free)
+        on_outputs = isinstance(f, HistoryModel) and len(task.x0) == f.history.p < f.n
+        control = (OutputMPC if on_outputs else MPC)(f, task, *limits, offset_free)
     warn_if_slow(control.functions, depth=3)
     return control

@@ -88,7 +88,7 @@ def stretches(r: Recording, angles: Sequence[int]) -> list[Recording]:
         if b - a > 1
     ]
     dt = max(own_time(pieces) / 8, r.step)  # quick enough to follow a turn
-    if data := resample(pieces, dt, 4 * dt):
+    if data := smoothed(pieces, dt, 4 * dt):
         x, u, x_next = samples(data, np.random.default_rng(0))
         for i in angles:
             if r.columns[1 + i] not in r.certain and _in_degrees(r, i, x, u, x_next - x, dt):
@@ -110,7 +110,7 @@ def _in_degrees(r: Recording, i: int, x: Array, u: Array, change: Array, dt: flo
     if np.ptp(angle) < WRAPPED:
         rest = abs(np.median(angle))
         return any(abs(rest - round_number) < WRAPPED / 2 for round_number in (90, 180, 360))
-    effect = change[:, i + r.positions.shape[1] if r.kind == "positions" else i]
+    effect = change[:, i if r.kind == "states" else i + r.measured.shape[1]]
 
     def unexplained(q: Array) -> Any:
         causes = np.column_stack([np.delete(x, i, 1), u, np.sin(q), np.cos(q), np.ones(len(q))])
@@ -156,29 +156,59 @@ def own_time(pieces: Sequence[Recording]) -> float:
     return float(min(lags[lost], default=lags[-1]))
 
 
-def resample(pieces: Sequence[Recording], dt: float, width: float = 0.0) -> list[Stretch]:
-    """States every dt and the mean control between them, through a Hann window `width` s wide."""
+def same_turn(r: Recording, first: Recording, angles: Sequence[int]) -> Recording:
+    """Shift the angles by whole turns, to start near those of the `first` recording."""
+    measured = r.measured.copy()
+    measured[:, angles] -= TURN * np.round((measured[0] - first.measured[0]) / TURN)[list(angles)]
+    return replace(r, **{r.kind: measured})
+
+
+def sensor_noise(pieces: Sequence[Recording]) -> Array:
+    """The deviation of each measured column's noise. Fourth differences leave little else."""
+    signals = (np.hstack([*piece.signals.values()][:-1]) for piece in pieces)
+    differences = np.vstack([np.diff(y, 4, axis=0) for y in signals])
+    return np.sqrt(np.mean(differences**2, axis=0) / 70)
+
+
+def resample(pieces: Sequence[Recording], dt: float) -> list[Stretch]:
+    """What was measured every dt, and the mean control in between."""
     data = []
     for piece in pieces:
-        time, fine = piece.time - piece.time[0], int(np.clip(round(dt / piece.step), 1, FINEST))
-        h = dt / fine
-        grid = h * np.arange(int(time[-1] / h + 1e-3) + 1)
-        window = np.hanning(max(round(width / h), 2) + 1)[1:-1]
-        if (steps := (len(grid) - len(window)) // fine) < 3:
-            continue
-        impulse = np.cumsum(piece.controls[:-1] * np.diff(time)[:, None], axis=0)
-        u = np.diff(_at(grid, time, np.pad(impulse, [(1, 0), (0, 0)])), axis=0) / h
-        x = _at(grid, time, piece.measured)
-        if piece.velocities is not None:
-            x = np.hstack([x, _at(grid, time, piece.velocities)])
-        elif piece.kind == "positions":
-            x = np.hstack([x, np.gradient(x, h, axis=0, edge_order=2)])
-        x, u = (
-            np.apply_along_axis(np.convolve, 0, a, window / window.sum(), "valid") for a in (x, u)
-        )
-        u = u[: steps * fine].reshape(steps, fine, -1).mean(axis=1)
-        data.append(Stretch(x[::fine].copy(), u, np.ones(steps, dtype=bool)))
+        if steps := int((piece.time[-1] - piece.time[0]) / dt + 1e-3):
+            data.append(Stretch(*_on_a_grid(piece, dt, steps), np.ones(steps, dtype=bool)))
     return data
+
+
+def smoothed(
+    pieces: Sequence[Recording], dt: float, width: float, kept: Sequence[Array] = ()
+) -> list[Stretch]:
+    """Whole states every dt, through a Hann window `width` s wide. It looks ahead, too.
+
+    kept: for each stretch of `resample`, the steps to train on; by default, all.
+    """
+    data = []
+    pieces = [piece for piece in pieces if piece.time[-1] - piece.time[0] >= 0.999 * dt]
+    for piece, steps in zip(pieces, kept or [s.kept for s in resample(pieces, dt)], strict=True):
+        fine = int(np.clip(round(dt / piece.step), 1, FINEST))
+        half = max(round(width / 2 / dt * fine) - 1, 0)
+        edge = -(-half // fine)  # steps at each end that the window does not fit around
+        if len(steps) - 2 * edge < 3:
+            continue
+        x, u = _on_a_grid(piece, dt / fine, len(steps) * fine)
+        if piece.kind != "states" and piece.velocities is None:
+            x = np.hstack([x, np.gradient(x, dt / fine, axis=0, edge_order=2)])
+        window = np.hanning(2 * half + 3)[1:-1]
+        x, u = (np.apply_along_axis(np.convolve, 0, a, window / window.sum(), "same") for a in (x, u))
+        x, u = x[::fine], u.reshape(len(steps), fine, -1).mean(axis=1)
+        data.append(Stretch(*(a[edge : len(a) - edge].copy() for a in (x, u, steps))))
+    return data
+
+
+def _on_a_grid(piece: Recording, dt: float, steps: int) -> tuple[Array, Array]:
+    time, grid = piece.time - piece.time[0], dt * np.arange(steps + 1)
+    *measured, controls = piece.signals.values()
+    impulse = np.pad(np.cumsum(controls[:-1] * np.diff(time)[:, None], axis=0), [(1, 0), (0, 0)])
+    return _at(grid, time, np.hstack(measured)), np.diff(_at(grid, time, impulse), axis=0) / dt
 
 
 def _at(grid: Array, time: Array, table: Array) -> Array:

@@ -1,0 +1,137 @@
+"""`mbrl(history=...)`: Algorithm 3 on a plant that shows only its outputs, or acts late.
+
+The plant is dressed up as one whose state is its recent past. So only step 1, the fit, is new.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ocrl import Episode, Plant, Run
+from ocrl.dynamics import Array, Function, Stretch
+from ocrl.extensions.functions.problem import CheckedProblem, checked_problem
+from ocrl.extensions.functions.task import Task
+from ocrl.extensions.history import fitting
+from ocrl.extensions.history.choosing import Best, Contest
+from ocrl.extensions.history.feedback import output_feedback
+from ocrl.extensions.history.model import HistoryModel, Orders, around
+from ocrl.extensions.history.state import MAX_HISTORY, History, Rows
+from ocrl.extensions.history.tasks import lifted
+from ocrl.extensions.learning.learner import ExtendedLearner
+from ocrl.extensions.learning.options import Options
+from ocrl.extensions.learning.plants import CheckedPlant
+from ocrl.extensions.learning.training import fit_model
+import os
+AHEAD = int(os.environ.get("AH", 10))  # steps that the loss predicts, and that models are compared over
+FAR_BETTER = 0.5  # the share of the error that a longer history must get below
+
+
+def learn_with_history(
+    plant: CheckedPlant,
+    task: Task,
+    length: int,
+    options: Options,
+    rng: Generator,
+    script: Array | None,
+    on_episode: Function,
+) -> Run:
+    """The caller sees episodes of outputs, and controllers that take outputs."""
+    history = History(len(task.x0), task.controls, length - 1, length, task.dt)
+    if history.n > MAX_HISTORY:
+        raise ValueError(f"history={length} needs {history.n} states; the limit is {MAX_HISTORY}")
+    parts = {name: a for name, a in vars(checked_problem(lifted(task, history))).items()}
+    dressed = HistoryPlant(plant.run, OnOutputs(**parts, outputs=history.p), history=history)
+    controller = cache(lambda plan: plan and output_feedback(plan, history))
+
+    @cache
+    def shown(e: Episode) -> Episode:
+        return replace(e, x=e.x[:, : history.p], task=plant.problem, plan=controller(e.plan))
+
+    run = HistoryLearner(dressed, options, rng, script=script).run(lambda e: on_episode(shown(e)))
+    return replace(run, controller=controller(run.controller), episodes=[*map(shown, run.episodes)])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OnOutputs(CheckedProblem):
+    """Only the outputs need be at the goal."""
+
+    outputs: int
+
+    def allowed(self, x: Array) -> Array:
+        return np.where(np.arange(len(self.x0)) < self.outputs, super().allowed(x), np.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryPlant(Plant):
+    """Its f runs a whole episode on the real plant, whose states are only the outputs."""
+
+    history: History
+
+    def run(
+        self, control: Function, steps: int | None = None, stop: Function = lambda k, x: None
+    ) -> Episode:
+        states, controls = [], []
+
+        def remember(y: Array) -> None:
+            if len(states) == len(controls):
+                first = np.append(y, self.problem.x0[len(y) :])
+                states.append(self.history.push(states[-1], controls[-1], y) if states else first)
+
+        def law(k: int, y: Array) -> Array:
+            remember(y)
+            controls.append(np.clip(control(k, states[-1]), *self.problem.u_bounds))
+            return controls[-1]
+
+        def stopped(k: int, ys: list[Array]) -> str | None:
+            remember(ys[-1])
+            return stop(k, states)
+
+        episode = self.f(law, steps, stopped)
+        remember(episode.x[-1])
+        return replace(episode, x=np.array(states[: len(episode.x)]), task=self.problem)
+
+
+@dataclass(frozen=True)
+class HistoryLearner(ExtendedLearner):
+    plant: Any  # a `HistoryPlant`
+
+    @property
+    def first_samples(self) -> int:
+        """As many as without a history, and the rows that it takes to have one."""
+        history = self.plant.history
+        return history.past + max(round(0.4 * self.plant.problem.steps), 10 * (history.p + history.m))
+
+    def fit(self, data: list[Episode]) -> HistoryModel:
+        history, options, angles = self.plant.history, self.settings, self.plant.problem.angles
+        if (last := data[-1]).model and last.success and not last.kept.any():  # nothing is new
+            return last.model
+        known = data if options.shortcut else self.anchored(data, history.past + AHEAD)
+        stretches = [Stretch(s.x[:, : history.p], s.u, s.kept) for s in known]
+        rows = Rows.of(stretches)
+        steps = int(np.clip(rows.left.max() // 8, 1, AHEAD))
+        orders = self.orders(Contest(rows, steps, history.past, history.p))
+        if os.environ.get("DBG"): print(orders)
+        if orders.rates:
+            model = fitting.estimate(rows, orders, history, angles, steps, options)
+            if not options.network or os.environ.get("NONET"): return model
+            return fitting.with_network(model, rows, steps, replace(options, decay=float(os.environ.get("DEC", 1))), self.rng)
+        core = fit_model(fitting.delayed(stretches, orders), history.dt, angles, options, self.rng)
+        return around(core, orders, history, rows)
+
+    def orders(self, contest: Contest) -> Orders:
+        """The least of the history that the plant needs: the rest would only be noise to fit."""
+        history, angles = self.plant.history, self.plant.problem.angles
+        best = Best(contest, print if os.environ.get("DBG") else lambda line: None)
+        chosen = Orders(history.rates, 0, history.controls + 1)
+        for rates, controls in sorted({(0, 1), (0, 2), (min(1, history.rates), 2), (history.rates, history.rates + 1)}):
+            orders = Orders(rates, 0, controls)
+            orders = fitting.best_delay(contest.data, orders, history.controls + 1 - controls, angles)
+            recipe = partial(fitting.linear, orders=orders, dt=history.dt, angles=angles)
+            if os.environ.get("EST"):
+                recipe = partial(fitting.estimate, orders=orders, history=history, angles=angles, steps=contest.steps, options=self.settings)
+            if best.folds and best.challenge(str(orders), recipe, FAR_BETTER):
+                chosen = orders
+        return chosen

@@ -1,0 +1,38 @@
+"""A task on the outputs, as one on the state with a history that a planner works on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ocrl.dynamics import Array, Function
+from ocrl.extensions.functions.checked import takes_step
+from ocrl.extensions.functions.task import Task
+from ocrl.extensions.history.state import History
+
+
+def lifted(task: Task, history: History) -> Task:
+    """The plant starts at rest. The past has neither a cost nor bounds."""
+    p, past = history.p, (0, history.n - history.p)
+
+    def on_outputs(fun: Function | None, others: int) -> Function | None:
+        if fun is None:
+            return None
+        if others == 1:
+            return (lambda x, k: fun(x[:p], k)) if takes_step(fun, 1) else lambda x: fun(x[:p])
+        return (lambda x, u, k: fun(x[:p], u, k)) if takes_step(fun, 2) else lambda x, u: fun(x[:p], u)
+
+    def padded(a: Array, value: float) -> Array:
+        return np.pad(a, past, constant_values=value)
+
+    low, high = task.x_bounds
+    return replace(
+        task,
+        x0=history.rest(task.x0, task.u_rest),
+        goal=None if task.goal is None else history.rest(task.goal, task.u_rest),
+        cost=on_outputs(task.cost, 2),
+        final_cost=on_outputs(task.final_cost, 1),
+        constraints=on_outputs(task.constraints, 2),
+        final_equality=on_outputs(task.final_equality, 1),
+        x_bounds=(padded(low, -np.inf), padded(high, np.inf)),
+        tolerance=None if task.tolerance is None else padded(task.tolerance, np.inf),
+    )

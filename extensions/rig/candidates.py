@@ -1,0 +1,114 @@
+"""The models that `fit` tries, simplest first. Each stands until another clearly beats it.
+
+Real data defeat the one-step fit (13): they are noisy, the noise is fed back into the controls, and
+the machine gets bumped. So the losses here predict several steps, and are robust.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from ocrl.dynamics import ACCURATE, Function
+from ocrl.extensions.history import fitting
+from ocrl.extensions.history.choosing import Best
+from ocrl.extensions.history.model import HistoryModel, Orders, around
+from ocrl.extensions.history.state import MAX_HISTORY, Rows
+from ocrl.extensions.learning.options import Options
+from ocrl.extensions.learning.training import fit_model
+from ocrl.extensions.rig.recordings import Recording, smoothed
+
+# Held-out blocks lie between those of the training data, which flatters a flexible model. So it
+# must get below this share of the error, and a free network beside rigid-body terms below that.
+BETTER, FAR_BETTER = 0.8, 0.5
+HORIZON = 5, 10  # the loss for a whole state predicts half the own time, within so many steps
+LONGEST = 20  # steps that the loss for outputs predicts
+NETWORK_RATES = 7  # past outputs that a network sees, at most
+STIFF, FREE = 100.0, 1.0  # the network's decay
+OBSERVERS = (1.0, 0.5, 0.25)  # gains
+
+
+@dataclass(frozen=True)
+class Candidates:
+    best: Best
+    pieces: list[Recording]
+    seconds: float  # the machine's own time
+    dt: float
+    angles: Sequence[int]
+    rng: Generator
+
+    def delay(self) -> Orders:
+        """The controls that best explain the acceleration, in data that are filtered of noise.
+
+        A delay need not be a whole number of steps, so two controls share each step.
+        """
+        found = [(BETTER, Orders())]  # each with the share of the error that it leaves
+        for width in self.seconds / 2, self.seconds / 8:
+            data = Rows.of(smoothed(self.pieces, self.dt, width))
+            longest = 2 * self.best.contest.steps
+            late = fitting.best_delay(data, Orders(controls=2), longest, self.angles)
+            left = [fitting.unexplained(data, o, late.delay, self.angles) for o in (late, Orders())]
+            found.append((left[0][-1] / (left[1][0] + ACCURATE), late))
+        return min(found)[1]
+
+    def for_outputs(self, arx: Orders) -> None:
+        """Rigid-body terms if there are angles, linear with the `arx` orders, and a network."""
+        contest, late = self.best.contest, self.delay()
+        p, m = contest.data.y.shape[1], contest.data.u.shape[1]
+        steps, options = min(contest.steps, LONGEST), Options(units=8, robust=True)
+
+        def linear(orders: Orders, data: Rows) -> HistoryModel:
+            return fitting.linear(data, orders, self.dt, self.angles)
+
+        def estimate(orders: Orders, data: Rows) -> HistoryModel:
+            history = orders.history(p, m, self.dt)
+            return fitting.estimate(data, orders, history, self.angles, steps, options)
+
+        def network(orders: Orders, data: Rows) -> HistoryModel:
+            return fitting.with_network(estimate(orders, data), data, steps, options, self.rng)
+
+        def challenge(name: str, recipe: Function, orders: Orders, share: float) -> None:
+            name = f"{name}, {orders.describe(self.dt)}"
+            self.best.challenge(name, partial(recipe, orders), share)
+
+        def with_rates(rates: int) -> Orders:
+            return late._replace(rates=rates, controls=late.controls + rates)
+
+        room = (MAX_HISTORY - late.history(p, m, self.dt).n) // (p + m)
+        long = with_rates(max(min(room, contest.past, NETWORK_RATES), 0))
+        if self.angles:  # a position and its rate are the state of a rigid body; more filter noise
+            challenge("rigid-body terms", estimate, with_rates(1), 1.0)
+            challenge("rigid-body terms", estimate, long, FAR_BETTER)
+        challenge("linear", linear, arx, BETTER)
+        challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
+
+    def for_states(self) -> None:
+        """The model of `mbrl`, on filtered data; of positions, also with a delay."""
+
+        def challenge(orders: Orders, width: float, decay: float, share: float) -> bool:
+            name = f"filter {width:.2g} s, decay {decay:g}"
+            if orders.past:
+                name += f", delay {orders.delay * self.dt:.3g} to {orders.past * self.dt:.3g} s"
+            return self.best.challenge(name, partial(self.filtered, orders, width, decay), share)
+
+        orders, width = Orders(), self.seconds / 2
+        challenge(orders, width, STIFF, 1.0)
+        if self.pieces[0].kind == "positions" and (late := self.delay()).past:
+            orders = late if challenge(late, width, STIFF, BETTER) else orders
+        width = next((w for w in (0, self.seconds) if challenge(orders, w, STIFF, 1.0)), width)
+        challenge(orders, width, FREE, FAR_BETTER)
+
+    def filtered(self, orders: Orders, width: float, decay: float, data: Rows) -> HistoryModel:
+        contest, dt = self.best.contest, self.dt
+        horizon = int(np.clip(contest.steps // 2, *HORIZON))
+        smooth = smoothed(self.pieces, dt, width, [s.kept for s in data.stretches(horizon)])
+        mechanical = self.pieces[0].kind == "positions"
+        options = Options(mechanical=mechanical, horizon=horizon, robust=True, decay=decay)
+        core = fit_model(fitting.delayed(smooth, orders), dt, self.angles, options, self.rng)
+        model = around(core, orders, orders.history(core.n, data.u.shape[1], dt), Rows.of(smooth))
+        if data.y.shape[1] == core.n:
+            return model
+        observers = (replace(model, observer=gain) for gain in OBSERVERS)
+        return min(observers, key=lambda model: contest.error(model, data))

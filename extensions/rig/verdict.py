@@ -1,0 +1,145 @@
+"""How well a fitted model predicts, and whether that is good enough to plan on.
+
+Every prediction here is causal: it starts from the samples up to its own time, and is compared with
+what was recorded, unfiltered. A controller has no more than that.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ocrl.dynamics import Array
+from ocrl.extensions.history.choosing import JUDGED, Contest
+from ocrl.extensions.history.fitting import predictions
+from ocrl.extensions.history.model import HistoryModel
+from ocrl.extensions.history.state import Rows
+
+AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported
+TYPICAL = 0.8  # the share of the motion that an error covers; the rest may have been bumped
+GOOD, SMALL = 0.25, 0.1  # of the motion; an error that is not small must be near the ARX's
+ROUNDING = 1e-3  # of the motion; smaller errors are all alike
+
+
+class Trial(NamedTuple):
+    """Two models of the same data, and other data that neither has seen."""
+
+    model: HistoryModel
+    arx: HistoryModel
+    unseen: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted model, and its errors on data that it was not trained on."""
+
+    model: HistoryModel
+    ahead: Array  # (H,) seconds
+    errors: dict[str, Array]  # (H, p) RMS, for "model", "linear" (the best ARX) and "no motion"
+    good: bool  # whether it is good enough to plan on
+    verdict: str
+    recorded: Array  # (T, p): the positions, states or outputs of a held-out stretch
+    predicted: list[tuple[int, Array]]  # the model's predictions along it: (first step, values)
+
+
+def report(
+    model: HistoryModel,
+    contest: Contest,
+    trials: dict[str, list[Trial]],
+    whole_state: bool,
+) -> Fit:
+    """The errors are those of the last trials. `model` itself may have seen their data."""
+    good, verdict = judge(model, contest, trials, whole_state)
+    *_, shown = trials.values()
+    errors: dict[str, list[Array]] = {"model": [], "linear": [], "no motion": []}
+    ahead = []
+    for steps in AHEAD:
+        if misses := _misses(replace(contest, steps=steps), shown):
+            ahead.append(steps * model.dt)
+            for rows, miss in zip(errors.values(), misses, strict=True):
+                rows.append(np.sqrt(np.mean(miss**2, axis=0)))
+    model = replace(model, good=good, verdict=verdict)
+    tables = {name: np.array(rows) for name, rows in errors.items()}
+    return Fit(model, np.array(ahead), tables, good, verdict, *_example(contest, shown[0]))
+
+
+def _misses(contest: Contest, trials: list[Trial]) -> list[Array]:
+    """Of the model, of the ARX model and of "no motion"; none, if no stretch is long enough."""
+    parts = [
+        (contest.misses(model, unseen), contest.misses(arx, unseen), contest.motion(unseen, rows))
+        for model, arx, unseen in trials
+        if len(rows := contest.starts(unseen))
+    ]
+    return [np.vstack(part) for part in zip(*parts, strict=True)]
+
+
+def _typical(misses: Array, motion: Array, least: Array | float) -> float:
+    """The typical error as a share of the motion, or of `least`: rest refutes nothing."""
+    shares = [
+        np.quantile(e / np.maximum(d, floor), TYPICAL, weights=d, method="inverted_cdf")
+        for e, d, floor in zip(misses.T, motion.T, least + np.full(len(motion.T), 1e-12), strict=True)
+        if d.any()
+    ]
+    return float(min(np.sqrt(np.mean(np.square(shares))), 99)) if shares else 99
+
+
+def judge(
+    model: HistoryModel, contest: Contest, trials: dict[str, list[Trial]], whole_state: bool
+) -> tuple[bool, str]:
+    """Test files can show that predictions fail. All else is judged on the model's own data."""
+    said, fault = [], ""
+    for name, group in trials.items():
+        *misses, motion = _misses(contest, group)
+        ours, arx = (_typical(miss, motion, contest.usual) for miss in misses)
+        said.append(f"{ours:.1%} of the motion on the {name} data (the best ARX's: {arx:.1%})")
+        if ours > GOOD or ours > max(2 * arx, SMALL):
+            fault = (
+                "check the columns' order and signs, that all angles are declared and that dt is"
+                " short enough, or else record more"
+            )
+            if whole_state:
+                fault = f"if the columns are not the whole state, use --outputs; otherwise {fault}"
+    if unknown := _unknown_effect(model, contest):
+        fault = f"{unknown}; record with controls that vary freely and move the machine"
+    ruling = f"not good enough to plan on: {fault}" if fault else "good enough to plan on"
+    ahead = f"{contest.steps * model.dt:.3g} s ahead"
+    return not fault, f"{ahead}, the model's error is {' and '.join(said)}. It is {ruling}."
+
+
+def _unknown_effect(model: HistoryModel, contest: Contest) -> str:
+    """A model can predict well and yet not know what a control does. If so, say why."""
+    data, history = contest.data, model.history
+    motion = contest.motion(data, contest.starts(data))
+    error = _typical(contest.misses(model, data), motion, 0)
+    x, controls = np.hsplit(model.seen, [model.n])
+    waves = np.sin(x[:, model.angles]), np.cos(x[:, model.angles])
+    state = np.column_stack([x[:, : history.first_control], *waves, np.ones(len(x))])
+    for i, u in enumerate(controls.T):
+        # Past outputs also tell which control is being held. Only feedback explains its changes.
+        change = u - x[:, history.first_control + i] if history.rates else u
+        if _follows(u, state) and _follows(change, state):
+            return f"control {i + 1} is constant or follows the state"
+        without = replace(data, u=np.where(np.arange(history.m) != i, data.u, u.mean()))
+        worse = _typical(contest.misses(model, without), motion, 0)
+        if error < GOOD and worse < 1.1 * max(error, ROUNDING):
+            return f"control {i + 1} has no effect that the data show"
+    return ""
+
+
+def _follows(u: Array, state: Array) -> bool:
+    free = u - state @ np.linalg.lstsq(state, u)[0]
+    return bool(free.std() <= 0.15 * u.std() + 1e-9 * np.abs(u).max())
+
+
+def _example(contest: Contest, trial: Trial) -> tuple[Array, list[tuple[int, Array]]]:
+    """An unseen stretch with much motion, and predictions that follow each other along it."""
+    model, _, data = trial
+    steps, y = contest.steps, data.y[:, : contest.judged]
+    rows = data.starts(steps, contest.past, JUDGED)
+    lengths = np.minimum(data.left[rows], 25 * steps)
+    travelled = np.cumsum(np.abs(np.diff(y[:, 0], prepend=0)))
+    best = (travelled[rows + lengths] - travelled[rows]).argmax()
+    first, starts = rows[best], np.arange(0, lengths[best] - steps + 1, steps)
+    paths = predictions(model, data, first + starts, steps)[:, :, : contest.judged]
+    paths = np.concatenate([y[first + starts, None], paths], axis=1)
+    return y[first : first + starts[-1] + steps + 1], list(zip(starts.tolist(), paths, strict=True))
