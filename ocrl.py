@@ -373,8 +373,7 @@ class Learner:
         # that is lost even on the model is left early too, as long as there is something to learn.
         problem, N = self.plant.problem, len(plan.u)
         probe = pushes(problem, round(0.06 * N) if self.settings.probe else 0, self.rng)
-        spread = nonzero(deviation(model.seen))[: model.n]
-        too_far = np.maximum(np.ptp(plan.x, axis=0), 3 * spread) / 4
+        too_far = self.too_far(plan, model)
         hopeless = not problem.at_goal(plan.x, LOST) and data[-1].kept.any()
         left = None  # the step at which the plant left the plan
 
@@ -389,6 +388,11 @@ class Learner:
             return "left the plan" if left is not None and k == min(left + len(probe), N) else None
 
         return replace(self.plant.run(control, stop=stop), plan=plan)
+
+    def too_far(self, plan: Plan, model: Model) -> Array:
+        """How far each state must be from the plan to have left it."""
+        spread = nonzero(deviation(model.seen))[: model.n]
+        return np.maximum(np.ptp(plan.x, axis=0), 3 * spread) / 4
 
     def final_plan(self, new: Plan, data: list[Episode]) -> Plan | None:
         """The plan to end on, if learning has "converged", which the paper leaves open.

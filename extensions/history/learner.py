@@ -24,6 +24,7 @@ from ocrl.extensions.learning.learner import ExtendedLearner
 from ocrl.extensions.learning.options import Options
 from ocrl.extensions.learning.plants import CheckedPlant
 from ocrl.extensions.learning.training import fit_model
+from ocrl.ilqr import Plan
 import os
 AHEAD = int(os.environ.get("AH", 10))  # steps that the loss predicts, and that models are compared over
 FAR_BETTER = 0.5  # the share of the error that a longer history must get below
@@ -104,6 +105,11 @@ class HistoryLearner(ExtendedLearner):
         history = self.plant.history
         return history.past + max(round(0.4 * self.plant.problem.steps), 10 * (history.p + history.m))
 
+    def too_far(self, plan: Plan, model: Any) -> Array:
+        """Only the outputs count: rates are noisy, and the controls are the feedback's to move."""
+        outputs = np.arange(model.n) < model.history.p
+        return np.where(outputs, super().too_far(plan, model), np.inf)
+
     def fit(self, data: list[Episode]) -> HistoryModel:
         history, options, angles = self.plant.history, self.settings, self.plant.problem.angles
         if (last := data[-1]).model and last.success and not last.kept.any():  # nothing is new
@@ -115,9 +121,13 @@ class HistoryLearner(ExtendedLearner):
         orders = self.orders(Contest(rows, steps, history.past, history.p))
         if os.environ.get("DBG"): print(orders)
         if orders.rates:
+            if W := int(os.environ.get("W", 0)):
+                w = np.hanning(W + 2)[1:-1]; w /= w.sum()
+                F = lambda a: np.apply_along_axis(np.convolve, 0, a, w, "valid")
+                rows = Rows.of([Stretch(F(s.x), F(s.u), 0) for s in stretches if len(s.u) > W])
             model = fitting.estimate(rows, orders, history, angles, steps, options)
             if not options.network or os.environ.get("NONET"): return model
-            return fitting.with_network(model, rows, steps, replace(options, decay=float(os.environ.get("DEC", 1))), self.rng)
+            return fitting.with_network(model, rows, steps, replace(options, decay=float(os.environ.get("DEC", 100))), self.rng)
         core = fit_model(fitting.delayed(stretches, orders), history.dt, angles, options, self.rng)
         return around(core, orders, history, rows)
 
