@@ -20,6 +20,10 @@ NAMES = {"positions": ["pos"], "velocities": ["vel"], "controls": ["tau"]}
 CLEAN = "time,pos,vel,tau\n0.0,1.5,-2.25,3\n0.01,1.25,2e-3,4\n0.02,1.125,0.5,-5\n"
 VALUES = [[0, 1.5, -2.25, 3], [0.01, 1.25, 0.002, 4], [0.02, 1.125, 0.5, -5]]
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+SPACES = CLEAN.replace(",", " ")
+BARE = CLEAN.split("\n", 1)[1]
+NUMBERS = {"time": "1", "positions": ["2"], "velocities": ["3"], "controls": ["4"]}
+LOGS = ROOT.parent / "shared" / "logs"
 DEG = 180 / np.pi
 REAL = [f"pendulum_{name}" for name in ("energy_shaping", "sac", "ilqr")]
 REAL += [f"double_pendulum_{name}" for name in "abc"]
@@ -66,6 +70,15 @@ SAME = {
     + "".join(f"{t - 1e-3},,{v},\n{t},{q},,\n{t + 1e-3},,,{u}\n" for t, q, v, u in VALUES),
     "SI units in the names": CLEAN.replace("time,pos,vel", "time [s],pos (rad),vel [rad/s]"),
     "SI units in a row": CLEAN.replace("tau\n", "tau\ns,rad,,N m\n"),
+    "spaces": SPACES,
+    "aligned": re.sub(r"\S+", lambda cell: f"{cell[0]:>9}", SPACES).replace("\n", " \r\n"),
+    "spaces under titles": "Run 7 of 9, slow\n\n" + SPACES.replace("0.02", "# pushed\n0.02"),
+    "spaces and savetxt's header": "# " + SPACES,
+    "spaces and units": SPACES.replace("time pos vel tau", 'time [s] pos (rad) "vel" tau [N m]'),
+    "spaces and a row of units": SPACES.replace("tau\n", "tau\n[s] [rad] [rad/s] [Nm]\n"),
+    "spaces and tabs": SPACES.replace(" 1", "\t 1"),
+    "a title that has the names": "time pos vel tau 1 2\n" + CLEAN.replace(",", "\t"),
+    "numbers in a note": "".join(f"{line},[1 2 3 4 5 6]\n" for line in CLEAN.splitlines()),
 }
 
 
@@ -99,11 +112,126 @@ def test_a_bad_cell_gives_file_line_and_column(tmp_path, cell):
         ("# ocrl recording format 2\n" + CLEAN, "newer"),
         ("time,pos,vel,tau\n", "at least 2 rows"),
         ("", "no header"),
+        (BARE, "no header.*by number, counted from 1"),
+        (SPACES.replace(" 1.25", ""), "line 3 has 3 cells for 4 columns"),
+        (SPACES.replace("time", "wall time"), "line 2 has 4 cells.*quote names"),
     ],
 )
 def test_refused_files(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, text)
+
+
+def stamped(stamps, text=CLEAN):
+    stamps = iter(stamps)
+    return re.sub(r"(?m)^0[.,]\d+", lambda _: next(stamps), text)
+
+
+@pytest.mark.parametrize("text", [CLEAN, GERMAN, SPACES, CLEAN.replace("time", "time [ms]")])
+@pytest.mark.parametrize(
+    "form",
+    ["2025-07-29 11:38:{}", "2025-07-29T11:38:{}Z", "2025-07-29 11:38:{}+02:00", "11:38:{}"],
+)
+def test_stamps_become_seconds_from_the_first_row(tmp_path, text, form):
+    text = stamped(map(form.format, ["05.989", "05.999", "06.009"]), text)
+    for r in read(tmp_path, text), read(tmp_path, text.split("\n", 1)[1], **NUMBERS):
+        assert table(r).tolist() == VALUES
+        assert r.columns[0] in r.certain
+
+
+def test_stamps_keep_their_zones_and_nanoseconds(tmp_path):
+    stamps = ["2025-10-26T02:59:59+02:00", "2025-10-26T02:00+01:00", "2025-10-27T01:00Z"]
+    assert read(tmp_path, stamped(stamps)).time.tolist() == [0, 1, 86401]
+    stamps = [f"2025-07-29 11:38:05.{ns:09}" for ns in (900, 1100, 1101)]
+    np.testing.assert_allclose(read(tmp_path, stamped(stamps)).time, [0, 200e-9, 201e-9])
+
+
+@pytest.mark.parametrize("text", [CLEAN, SPACES])
+@pytest.mark.parametrize(
+    ("stamps", "line"),
+    [
+        (3 * ["01/02/2024"], 2),
+        (3 * ["01.02.2024 11:38:05"], 2),
+        (3 * ["38:05.9"], 2),
+        (["2025-07-29 11:38", "2025-07-29 11:39Z", "2025-07-29 11:40"], 3),
+        (["2025-07-29 11:38", "2025-07-29 11:39", "5.5"], 4),
+    ],
+)
+def test_ambiguous_stamps_are_refused(tmp_path, text, stamps, line):
+    with pytest.raises(ValueError, match=f"line {line}.*ambiguous.*YYYY-MM-DD"):
+        read(tmp_path, stamped(stamps, text))
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", ", "])
+@pytest.mark.parametrize("title", ["", "Run 7 of 9\n\n", "rate,200\n", "Rig 2,,,\n", "# 1,2,3,4\n"])
+def test_without_a_header_columns_are_numbered_and_no_row_is_lost(tmp_path, title, separator):
+    text = (title + BARE).replace(",", separator)
+    r = read(tmp_path, text, time=1, positions=[2], velocities=[3], controls=[4])
+    assert table(r).tolist() == VALUES
+    assert r.columns == ["column 1", "column 2", "column 3", "column 4"]
+
+
+LIKE_DATA = ["a title that has the names", "numbers in a note"]  # on their first line
+
+
+@pytest.mark.parametrize("kind", sorted(SAME.keys() - {"unused columns", *LIKE_DATA}))
+def test_numbers_choose_columns_under_a_header(tmp_path, kind):
+    r, named = read(tmp_path, SAME[kind], **NUMBERS), read(tmp_path, SAME[kind])
+    assert (table(r).tolist(), r.columns) == (VALUES, named.columns)
+
+
+def test_units_and_angles_go_by_number(tmp_path):
+    for key in "2", 2, "column 2":
+        r = read(tmp_path, BARE, **NUMBERS, units={key: "deg"})
+        assert (r.columns[1], r.positions[0, 0]) == ("column 2 [rad]", pytest.approx(1.5 / DEG))
+    assert [logs.find_column(["3", "1"], name) for name in ("3", "1")] == [0, 1]
+    with pytest.raises(ValueError, match="no column '1'"):
+        logs.find_column(["3"], "1")
+
+
+def test_a_number_that_is_a_name_is_taken_as_the_name(tmp_path):
+    names = {"positions": [1], "velocities": [2], "controls": [3]}
+    assert table(read(tmp_path, "0,1,2,3\n" + BARE, time=0, **names)).tolist() == VALUES
+    assert table(read(tmp_path, "time,1,2,3\n" + BARE, **names)).tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    ("text", "change", "message"),
+    [
+        *((SAME[kind], {}, "line 1") for kind in LIKE_DATA),
+        (BARE, {"time": 0}, "count from 1 to 4"),
+        (CLEAN, {"controls": [5]}, "count from 1 to 4"),
+        (CLEAN, {"controls": ["pos"]}, "a name of its own"),
+        (BARE, {"time": "time", "dt": 1}, "no header.*--time"),
+        ("0,1,2,3\n" + BARE, {}, "line 1 may be data or names"),
+        ("1,2,3,4\n" + BARE, {}, "line 1 may be data or names"),
+        (CLEAN.replace("tau", "2"), {}, "no column '1'"),
+        (BARE.replace("1.5", "oops"), {}, "line 1, column 'column 2'"),
+        (BARE.replace("1.5,-2.25,3", "nan,nan,nan"), {}, "line 1, column 'column 2'"),
+    ],
+)
+def test_refused_numbers(tmp_path, text, change, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text, **(NUMBERS | change))
+
+
+@pytest.mark.parametrize(
+    ("name", "time", "control", "output", "columns"),
+    [
+        ("heater_no_header.csv", 1, 2, 3, [0, 1, 2]),
+        ("two_heaters.txt", "Time (sec)", "Heater 1", "Temperature 1", [0, 1, 3]),
+        ("two_heaters.txt", "Time", "Heater 2", 5, [0, 2, 4]),
+        ("buck_id.csv", "sampling_time", "input", "y", [0, 1, 2]),
+        ("propeller_arm_steps.csv", "Tempo_s", "Controle_u", "Saida_y", [0, 3, 2]),
+        ("qube_balancing.csv", "t", "plant_input", "alpha", [0, 7, 4]),
+    ],
+)
+def test_real_recordings_of_outputs(name, time, control, output, columns):
+    if not (path := LOGS / name).exists():
+        pytest.skip(f"the real recordings are absent from {LOGS}")
+    r = read_recording(path, time=time, controls=[control], outputs=[output])
+    expected = np.loadtxt(path, delimiter=",", skiprows=int(time != 1), usecols=columns)
+    np.testing.assert_array_equal(np.column_stack([r.time, r.controls, r.outputs]), expected)
 
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINES"])
@@ -275,7 +403,7 @@ def test_a_stated_unit_is_not_doubted():
 
 @pytest.mark.parametrize("name", REAL)
 def test_real_recordings(name):
-    path = ROOT.parent / "shared" / "logs" / f"{name}.csv"
+    path = LOGS / f"{name}.csv"
     if not path.exists():
         pytest.skip(f"the real recordings are absent from {path.parent}")
     columns = path.read_text().split("\n", 1)[0].split(",")[1:]

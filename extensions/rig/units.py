@@ -25,16 +25,15 @@ UNITS = {
     "m": {"mm": 1e-3, OPENING + "cm(?![23²³^])": 1e-2, OPENING + r"m(?=[\])/])": 1.0},
 }
 CAMEL = "(?<=[a-z])(?=[A-Z°])"  # a word may start or end inside camelCase
-WORD = f"(?:(?<![A-Za-zµμ/])|{CAMEL})(?i:{{}})(?:(?![A-Za-z²³^])|{CAMEL})"
-PER = "(?:(?: ?/ ?|[ _]?per[ _]?|_(?=s)|p)({}))?"
+PER = f"(?:(?: ?/ ?|[ _]?per[ _]?|_(?=s)|p)({'|'.join(TIME)}))?"
+WORD = f"(?:(?<![A-Za-zµμ/])|{CAMEL})(?i:(?:{{}}){PER})(?:(?![A-Za-z²³^])|{CAMEL})"
 
 
 def find(name: str, role: str) -> tuple[str, float] | None:
     """The name as it reads once its column is in SI units, and the factor; None without a unit."""
     for si, spellings in ({"s": TIME} if role == "time" else UNITS).items():
         for spelling, factor in spellings.items():
-            pattern = WORD.format(f"(?:{spelling})" + PER.format("|".join(TIME)))
-            if unit := re.search(pattern, name):
+            if unit := re.search(WORD.format(spelling), name):
                 if unit[1]:
                     factor /= next(s for t, s in TIME.items() if re.fullmatch(t, unit[1], re.I))
                 rate = (unit[1] or role == "velocities") and "/" not in si
@@ -48,10 +47,8 @@ def stated(name: str, unit: str | float, role: str) -> tuple[str, float]:
     try:
         label, factor = find(f"[{unit}]", role) or ("[SI]", float(unit))
     except ValueError:
-        raise ValueError(
-            f"unknown unit {unit!r} for {name!r}; give one like s, ms, rad, deg, deg/s, rpm or mm,"
-            " or else its size in SI units as a number (1 leaves the column as it is)"
-        ) from None
+        fix = "give one like s, ms, rad, deg, deg/s, rpm or mm, or a factor to SI units, such as 1"
+        raise ValueError(f"unknown unit {unit!r} for {name!r}; {fix}") from None
     if (label, factor) == ("[SI]", 1):
         return name, factor
     if (old := find(name, role)) or name.endswith("]"):  # an overruled unit must not stay
