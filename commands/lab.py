@@ -2,15 +2,18 @@
 
 import argparse
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ocrl.commands.results import Result
-from ocrl.extensions.learning.model_files import Judged, load_model
+from ocrl.extensions.learning.model_files import load_model, with_history
 from ocrl.extensions.rig import controllers, identify, logs
 from ocrl.extensions.rig.recordings import SIGNALS
+
+TITLES = {"model": "model", "linear": "best ARX", "no motion": "no motion"}
 
 
 def fit_options(add: Callable[..., Any]) -> None:
@@ -21,12 +24,12 @@ def fit_options(add: Callable[..., Any]) -> None:
         "--states": "in place of positions and velocities, for any other plant",
         "--outputs": "in place of those: what was measured, if that is not the whole state",
         "--controls": "at least one",
-        "--angles": "the positions or states that are angles",
+        "--angles": "the positions, states or outputs that are angles",
     }.items():
         add(option, nargs="+", default=[], metavar="COLUMN", help=about)
     add("--time", default="time", metavar="COLUMN", help="(%(default)s); '' if there is none")
     add("--units", nargs="+", default=[], metavar="COLUMN=UNIT", help="such as t=ms q=deg w=rpm")
-    add("--dt", type=float, help="the model's step (0.02 s or longer); without a time, the rows'")
+    add("--dt", type=float, help="the model's step (chosen to suit the data); without a time, the rows'")
     add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="also judge it on these")
 
 
@@ -44,12 +47,12 @@ def fit(args: argparse.Namespace, folder: Path) -> Result:
     try:
         angles = [logs.find_column(args.positions + args.states + args.outputs, name) for name in args.angles]
     except ValueError as error:
-        raise ValueError(f"--angles must be among --positions or --states: {error}") from None
+        raise ValueError(f"--angles must be among the measured columns: {error}") from None
     fit = identify.fit(train, angles=angles, dt=args.dt, test=test, seed=args.seed, say=print)
     fit.model.save(folder / "model.npz")
     for i, name in enumerate(fit.model.names[: fit.recorded.shape[1]]):
-        print(f"Held-out RMS error of {name}")
-        rows = {"seconds ahead": fit.ahead} | {key: e[:, i] for key, e in fit.errors.items()}
+        print(f"Held-out RMS error of {name}, predicted from past samples")
+        rows = {"seconds ahead": fit.ahead} | {TITLES[key]: e[:, i] for key, e in fit.errors.items()}
         for title, row in rows.items():
             print(f"  {title:<14}" + "".join(f"{value:10.3g}" for value in row))
     errors = {name: error.tolist() for name, error in fit.errors.items()}
@@ -76,12 +79,12 @@ def _prediction(fit: identify.Fit) -> Any:
         left.set_ylim(fit.recorded[:, i].min() - margin, fit.recorded[:, i].max() + margin)
         left.set_ylabel(fit.model.names[i], parse_math=False)
         for (name, error), colour in zip(fit.errors.items(), (ORANGE, GREEN, GREY), strict=True):
-            right.loglog(fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=name)
+            right.loglog(fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=TITLES[name])
         if still := fit.errors["no motion"][:, i].max():  # an unstable machine's errors explode
             least = min(error[:, i].min() for error in fit.errors.values())
             right.set_ylim(max(least, 1e-12) / 2, 10 * still)
         right.set_ylabel("RMS error")
-    axes[0, 0].legend(["recorded, filtered", "predicted from each dot"])
+    axes[0, 0].legend(["recorded", "predicted from each dot"])
     axes[0, 1].legend()
     axes[-1, 0].set_xlabel("time (s)")
     axes[-1, 1].set_xlabel("time ahead (s)")
@@ -92,7 +95,7 @@ def _prediction(fit: identify.Fit) -> Any:
 def plan_options(add: Callable[..., Any]) -> None:
     add("model", type=Path, help="a model.npz")
     for end in ("--start", "--goal"):
-        add(end, type=float, nargs="+", required=True, help="positions at rest, or the whole state")
+        add(end, type=float, nargs="+", required=True, help="outputs or positions at rest, or the whole state")
     add("--duration", type=float, required=True, help="seconds")
     add("--u-max", type=float, nargs="+", required=True, help="of all controls, or of each")
     add("--u-min", type=float, nargs="+", help="likewise (minus --u-max)")
@@ -101,14 +104,15 @@ def plan_options(add: Callable[..., Any]) -> None:
 
 
 def plan(args: argparse.Namespace, folder: Path) -> Result:
-    model = load_model(args.model)
-    names = model.names.tolist()
-    print(f"plan: {args.duration:g} s on the model of {', '.join(names)}", flush=True)
+    model = with_history(load_model(args.model))
+    names, p = model.names.tolist(), model.history.p
+    shown = names[:p] + names[model.n :]
+    print(f"plan: {args.duration:g} s on the model of {', '.join(shown)}", flush=True)
     print("Start, goal, limits and controller are in those units, with every angle in radians.")
     limits = args.u_max, args.u_min, args.x_min, args.x_max
-    plan = controllers.plan_transition(model, args.start, args.goal, args.duration, *limits)
-    rejected = isinstance(model, Judged) and not model.good  # other models have no verdict
-    success = plan.converged and not rejected
+    move, rng = (args.start, args.goal, args.duration), np.random.default_rng(args.seed)
+    plan, holds, jitter = controllers.plan_transition(model, rng, *move, *limits)
+    success = plan.converged and model.good and (holds or bool(model.positions))
     controllers.write_controller(folder / "controller.csv", plan, names, success)
     plan.save(folder / "controller.npz")
     far = controllers.uncovered(model, plan)
@@ -116,7 +120,7 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
     def figures() -> Iterator[tuple[str, Any]]:
         from ocrl import plots
 
-        figure = plots.transition(plan, None, plots.as_text(names))
+        figure = plots.transition(replace(plan, x=plan.x[:, :p]), None, plots.as_text(shown))
         for ax in figure.axes:
             for start, end in far:
                 ax.axvspan(start, end, color=plots.RED, alpha=0.15, lw=0)
@@ -129,6 +133,12 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
     cover = f"leaves the region that the data cover at {times}" if far else "stays near the data"
     summary = {"reason": plan.reason, "cost": plan.cost, "outside_data_s": far}
     sentence = f"The plan {verdict}, and {cover}."
-    if isinstance(model, Judged):
-        sentence += f" {'But fit rejected the model' if rejected else 'fit said'}: {model.verdict}"
+    summary |= {"holds_under_noise": holds, "control_jitter": jitter}
+    sentence += (
+        f" On the model, from the {'positions' if model.positions else 'measurements'} alone"
+        f" and {'with their recorded' if model.noise.any() else 'without'} noise, the controller"
+    )
+    sentence += f" holds the goal, and jitters by {jitter:.1%} of its range." if holds else " does not hold the goal."
+    if model.verdict:  # only a model of recordings has one
+        sentence += f" {'fit said' if model.good else 'But fit rejected the model'}: {model.verdict}"
     return Result({"success": success, **summary}, sentence, figures, [args.model])

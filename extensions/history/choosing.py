@@ -16,7 +16,9 @@ from ocrl.extensions.history.state import MAX_HISTORY, Rows
 BLOCKS, FOLDS = 50, 5
 JUDGED = 1000  # predictions in a fold, at most
 ENOUGH = 10  # times the horizon: the motion that it takes to test a model
-CLEARLY = 0.9  # the share of the error that a more elaborate model must get below
+# The share of the error that another model must get below. The more flexible it is, the more it is
+# flattered by held-out blocks that lie between those it was fitted to.
+CLEARLY, BETTER, FAR_BETTER = 0.9, 0.8, 0.5
 
 Recipe = Callable[[Rows], HistoryModel]  # a way to fit a model
 

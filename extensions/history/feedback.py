@@ -41,8 +41,8 @@ class OutputFeedback(Plan):
         integral = last.integral if last else np.zeros(self.layout.m)
         wanted = self.unbounded(k, state) + integral
         u = wanted.clip(*self.u_bounds)
-        if self.goal is not None and k >= self.integral_from:
-            step = self.K_integral @ wrap(state - self.goal, self.angles)[: self.layout.p]
+        if k >= self.integral_from:
+            step = self.K_integral @ wrap(state - self.planned(k), self.angles)[: self.layout.p]
             integral = integral + step * (step * (wanted - u) <= 0)  # no further past a bound
         self.steps.clear()
         self.steps.update({k: Step(state, u, integral)} | ({k - 1: last} if last else {}))

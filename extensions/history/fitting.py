@@ -22,6 +22,7 @@ from ocrl.extensions.learning.options import Options
 
 RUNS = 1000  # that a loss over many steps predicts
 STEPS = 15  # of the trainer
+STIFF = 100.0  # a decay under which a network adds only what noisy data insist on
 
 
 def untrained(

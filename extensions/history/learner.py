@@ -15,8 +15,9 @@ from ocrl.dynamics import Array, Function, Stretch
 from ocrl.extensions.functions.problem import CheckedProblem, checked_problem
 from ocrl.extensions.functions.task import Task
 from ocrl.extensions.history import fitting
-from ocrl.extensions.history.choosing import Best, Contest
+from ocrl.extensions.history.choosing import FAR_BETTER, Best, Contest
 from ocrl.extensions.history.feedback import output_feedback
+from ocrl.extensions.history.fitting import STIFF
 from ocrl.extensions.history.model import HistoryModel, Orders, around
 from ocrl.extensions.history.state import MAX_HISTORY, History, Rows
 from ocrl.extensions.history.tasks import lifted
@@ -26,8 +27,7 @@ from ocrl.extensions.learning.plants import CheckedPlant
 from ocrl.extensions.learning.training import fit_model
 from ocrl.ilqr import Plan
 import os
-AHEAD = int(os.environ.get("AH", 10))  # steps that the loss predicts, and that models are compared over
-FAR_BETTER = 0.5  # the share of the error that a longer history must get below
+AHEAD = 10  # steps that the loss predicts, and that models are compared over
 
 
 def learn_with_history(
@@ -119,29 +119,26 @@ class HistoryLearner(ExtendedLearner):
         rows = Rows.of(stretches)
         steps = int(np.clip(rows.left.max() // 8, 1, AHEAD))
         orders = self.orders(Contest(rows, steps, history.past, history.p))
-        if os.environ.get("DBG"): print(orders)
-        if orders.rates:
-            if W := int(os.environ.get("W", 0)):
-                w = np.hanning(W + 2)[1:-1]; w /= w.sum()
-                F = lambda a: np.apply_along_axis(np.convolve, 0, a, w, "valid")
-                rows = Rows.of([Stretch(F(s.x), F(s.u), 0) for s in stretches if len(s.u) > W])
-            model = fitting.estimate(rows, orders, history, angles, steps, options)
-            if not options.network or os.environ.get("NONET"): return model
-            return fitting.with_network(model, rows, steps, replace(options, decay=float(os.environ.get("DEC", 100))), self.rng)
-        core = fit_model(fitting.delayed(stretches, orders), history.dt, angles, options, self.rng)
-        return around(core, orders, history, rows)
+        if not orders.rates:
+            late = fitting.delayed(stretches, orders)
+            return around(fit_model(late, history.dt, angles, options, self.rng), orders, history, rows)
+        rows = rows.denoised() if orders.rates == 1 else rows  # further rates are a filter too
+        model = fitting.estimate(rows, orders, history, angles, steps, options)
+        if not options.network:
+            return model
+        stiff = STIFF if options.shortcut and angles else 1
+        return fitting.with_network(model, rows, steps, replace(options, decay=stiff * options.decay), self.rng)
 
     def orders(self, contest: Contest) -> Orders:
-        """The least of the history that the plant needs: the rest would only be noise to fit."""
+        """The least of the history that the plant needs, as linear models tell."""
         history, angles = self.plant.history, self.plant.problem.angles
-        best = Best(contest, print if os.environ.get("DBG") else lambda line: None)
-        chosen = Orders(history.rates, 0, history.controls + 1)
-        for rates, controls in sorted({(0, 1), (0, 2), (min(1, history.rates), 2), (history.rates, history.rates + 1)}):
-            orders = Orders(rates, 0, controls)
-            orders = fitting.best_delay(contest.data, orders, history.controls + 1 - controls, angles)
+        best, most = Best(contest, lambda line: None), history.rates
+        chosen = Orders(most, 0, history.controls + 1)
+        for rates, controls in sorted({(0, 1), (0, 2), (min(most, 1), 2), (most, most + 1)}):
+            longest = history.controls + 1 - controls
+            orders = fitting.best_delay(contest.data, Orders(rates, 0, controls), longest, angles)
             recipe = partial(fitting.linear, orders=orders, dt=history.dt, angles=angles)
-            if os.environ.get("EST"):
-                recipe = partial(fitting.estimate, orders=orders, history=history, angles=angles, steps=contest.steps, options=self.settings)
-            if best.folds and best.challenge(str(orders), recipe, FAR_BETTER):
+            if best.folds and best.challenge("", recipe, FAR_BETTER):
                 chosen = orders
+        if os.environ.get("DBG"): print(chosen)
         return chosen

@@ -84,6 +84,13 @@ class HistoryModel:
         return len(self.core.blend) if self.core.n == self.history.p else 0
 
     @cached_property
+    def spread(self) -> Array:
+        """Of each state in the data, to measure its errors by. That of an angle is 1 at most."""
+        spread = nonzero(deviation(self.seen))[: self.n]
+        spread[self.angles] = np.minimum(spread[self.angles], 1.0)
+        return spread
+
+    @cached_property
     def outputs(self) -> Scale:
         """As in `Model`: of the change in one step."""
         x, u = np.hsplit(self.seen, [self.n])

@@ -18,6 +18,7 @@ from ocrl.dynamics import Array, Stretch
 from ocrl.extensions.storage import storable
 
 MAX_HISTORY = 64  # entries of such a state; a planner's time grows with their cube
+MOST_PASSES = 3  # of `Rows.denoised`; more would blur a nonlinear motion
 
 
 @storable
@@ -94,6 +95,22 @@ class Rows:
         rows = np.arange(len(chosen))
         ends = np.flatnonzero(~chosen | (self.left == 0))
         return replace(self, left=ends[np.searchsorted(ends, rows)] - rows)
+
+    def denoised(self) -> Self:
+        """Average y and u alike over neighbouring rows, for as long as noise hides the acceleration.
+
+        Noise in a rate is also fed back into the controls, and a fit would take it for their effect.
+        """
+        data = self
+        for _ in range(MOST_PASSES):
+            rows = data.starts(2, 2, len(data.y))
+            near = data.y[rows + np.arange(-2, 3)[:, None]]
+            second, fourth = (np.sum(np.diff(near, n, axis=0)[1 - n // 4] ** 2, 0) for n in (2, 4))
+            if not np.any(fourth > second):
+                break
+            y, u = (np.roll(a, 1, 0) / 4 + a / 2 + np.roll(a, -1, 0) / 4 for a in (data.y, data.u))
+            data = replace(data, y=y, u=u, age=data.age - 1, left=data.left - 1)
+        return data
 
     def starts(self, steps: int, past: int, most: int) -> Array:
         """Rows with so many steps ahead and behind; of more than `most`, always the same draw."""

@@ -13,20 +13,18 @@ from numpy.random import Generator
 
 from ocrl.dynamics import ACCURATE, Function
 from ocrl.extensions.history import fitting
-from ocrl.extensions.history.choosing import Best
+from ocrl.extensions.history.choosing import BETTER, FAR_BETTER, Best
+from ocrl.extensions.history.fitting import STIFF
 from ocrl.extensions.history.model import HistoryModel, Orders, around
 from ocrl.extensions.history.state import MAX_HISTORY, Rows
 from ocrl.extensions.learning.options import Options
 from ocrl.extensions.learning.training import fit_model
 from ocrl.extensions.rig.recordings import Recording, smoothed
 
-# Held-out blocks lie between those of the training data, which flatters a flexible model. So it
-# must get below this share of the error, and a free network beside rigid-body terms below that.
-BETTER, FAR_BETTER = 0.8, 0.5
 HORIZON = 5, 10  # the loss for a whole state predicts half the own time, within so many steps
 LONGEST = 20  # steps that the loss for outputs predicts
 NETWORK_RATES = 7  # past outputs that a network sees, at most
-STIFF, FREE = 100.0, 1.0  # the network's decay
+FREE = 1.0  # a network's usual decay
 OBSERVERS = (1.0, 0.5, 0.25)  # gains
 
 
@@ -57,13 +55,14 @@ class Candidates:
         """Rigid-body terms if there are angles, linear with the `arx` orders, and a network."""
         contest, late = self.best.contest, self.delay()
         p, m = contest.data.y.shape[1], contest.data.u.shape[1]
-        steps, options = min(contest.steps, LONGEST), Options(units=8, robust=True)
+        steps, options = min(contest.steps, LONGEST), Options(units=8, robust=True, activation=__import__("os").environ.get("ACT","relu"))
 
         def linear(orders: Orders, data: Rows) -> HistoryModel:
             return fitting.linear(data, orders, self.dt, self.angles)
 
         def estimate(orders: Orders, data: Rows) -> HistoryModel:
             history = orders.history(p, m, self.dt)
+            data = data.denoised() if orders.rates == 1 else data
             return fitting.estimate(data, orders, history, self.angles, steps, options)
 
         def network(orders: Orders, data: Rows) -> HistoryModel:

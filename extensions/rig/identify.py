@@ -60,7 +60,7 @@ def fit(
         [s for r in rs for s in stretches(same_turn(r, first, angles), angles)]
         for rs in (recordings, test)
     )
-    seconds = own_time(pieces)
+    seconds = own_time(pieces, angles)
     base = _best_baseline(pieces, _steps(dt, first.kind, recordings + test, seconds), seconds)
     dt, contest, tested = base.dt, base.contest, resample(tests, base.dt)
     if test and not (tested and len(contest.starts(Rows.of(tested)))):

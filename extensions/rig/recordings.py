@@ -132,7 +132,7 @@ def _check_velocities(r: Recording, dq: Array, v_dt: Array) -> None:
             )
 
 
-def own_time(pieces: Sequence[Recording]) -> float:
+def own_time(pieces: Sequence[Recording], angles: Sequence[int] = ()) -> float:
     """The seconds after which the machine's next move no longer resembles its last.
 
     That is a sixth of the period of a swing. Successive moves have a correlation of 1 in smooth
@@ -151,9 +151,14 @@ def own_time(pieces: Sequence[Recording]) -> float:
         return np.mean(a * b, axis=0) / nonzero(a.std(axis=0) * b.std(axis=0)) + 0.5
 
     values = np.array([likeness(lag) for lag in lags])
-    alike = values >= 2 / 3 * values.max()
-    lost = np.any(np.maximum.accumulate(alike) & ~alike, axis=1)
-    return float(min(lags[lost], default=lags[-1]))
+    was_alike = np.maximum.accumulate(values) >= 3 / 4 * values.max()  # so no wobble counts
+    lost = np.any(was_alike & (values < 2 / 3 * values.max()), axis=1)
+    seconds = float(min(lags[lost], default=lags[-1]))
+    if whirling := [i for i in angles if np.ptp(q[:, i]) > 2 * TURN]:
+        # An angle that goes round looks steady, but its forces follow its sine, which swings twice.
+        sines = [Recording(p.time, np.sin(p.measured[:, whirling]), p.controls) for p in pieces]
+        return float(np.clip(2 * own_time(sines), seconds / 8, seconds))
+    return seconds
 
 
 def same_turn(r: Recording, first: Recording, angles: Sequence[int]) -> Recording:
