@@ -29,7 +29,11 @@ def fit_options(add: Callable[..., Any]) -> None:
         add(option, nargs="+", default=[], metavar="COLUMN", help=about)
     add("--time", default="time", metavar="COLUMN", help="(%(default)s); '' if there is none")
     add("--units", nargs="+", default=[], metavar="COLUMN=UNIT", help="such as t=ms q=deg w=rpm")
-    add("--dt", type=float, help="the model's step (chosen to suit the data); without a time, the rows'")
+    add(
+        "--dt",
+        type=float,
+        help="the model's step (chosen to suit the data); without a time, the rows'",
+    )
     add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="also judge it on these")
 
 
@@ -45,14 +49,19 @@ def fit(args: argparse.Namespace, folder: Path) -> Result:
     if any(test.samefile(file) for test in args.test for file in args.files):
         raise ValueError("a --test file is also among the files to fit; it must be held out")
     try:
-        angles = [logs.find_column(args.positions + args.states + args.outputs, name) for name in args.angles]
+        angles = [
+            logs.find_column(args.positions + args.states + args.outputs, name)
+            for name in args.angles
+        ]
     except ValueError as error:
         raise ValueError(f"--angles must be among the measured columns: {error}") from None
     fit = identify.fit(train, angles=angles, dt=args.dt, test=test, seed=args.seed, say=print)
     fit.model.save(folder / "model.npz")
     for i, name in enumerate(fit.model.names[: fit.recorded.shape[1]]):
         print(f"Held-out RMS error of {name}, predicted from past samples")
-        rows = {"seconds ahead": fit.ahead} | {TITLES[key]: e[:, i] for key, e in fit.errors.items()}
+        rows = {"seconds ahead": fit.ahead} | {
+            TITLES[key]: e[:, i] for key, e in fit.errors.items()
+        }
         for title, row in rows.items():
             print(f"  {title:<14}" + "".join(f"{value:10.3g}" for value in row))
     errors = {name: error.tolist() for name, error in fit.errors.items()}
@@ -79,7 +88,9 @@ def _prediction(fit: identify.Fit) -> Any:
         left.set_ylim(fit.recorded[:, i].min() - margin, fit.recorded[:, i].max() + margin)
         left.set_ylabel(fit.model.names[i], parse_math=False)
         for (name, error), colour in zip(fit.errors.items(), (ORANGE, GREEN, GREY), strict=True):
-            right.loglog(fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=TITLES[name])
+            right.loglog(
+                fit.ahead, np.maximum(error[:, i], 1e-12), "o-", color=colour, label=TITLES[name]
+            )
         if still := fit.errors["no motion"][:, i].max():  # an unstable machine's errors explode
             least = min(error[:, i].min() for error in fit.errors.values())
             right.set_ylim(max(least, 1e-12) / 2, 10 * still)
@@ -95,7 +106,13 @@ def _prediction(fit: identify.Fit) -> Any:
 def plan_options(add: Callable[..., Any]) -> None:
     add("model", type=Path, help="a model.npz")
     for end in ("--start", "--goal"):
-        add(end, type=float, nargs="+", required=True, help="outputs or positions at rest, or the whole state")
+        add(
+            end,
+            type=float,
+            nargs="+",
+            required=True,
+            help="outputs or positions at rest, or the whole state",
+        )
     add("--duration", type=float, required=True, help="seconds")
     add("--u-max", type=float, nargs="+", required=True, help="of all controls, or of each")
     add("--u-min", type=float, nargs="+", help="likewise (minus --u-max)")
@@ -138,7 +155,13 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
         f" On the model, from the {'positions' if model.positions else 'measurements'} alone"
         f" and {'with their recorded' if model.noise.any() else 'without'} noise, the controller"
     )
-    sentence += f" holds the goal, and jitters by {jitter:.1%} of its range." if holds else " does not hold the goal."
+    sentence += (
+        f" holds the goal, and jitters by {jitter:.1%} of its range."
+        if holds
+        else " does not hold the goal."
+    )
     if model.verdict:  # only a model of recordings has one
-        sentence += f" {'fit said' if model.good else 'But fit rejected the model'}: {model.verdict}"
+        sentence += (
+            f" {'fit said' if model.good else 'But fit rejected the model'}: {model.verdict}"
+        )
     return Result({"success": success, **summary}, sentence, figures, [args.model])

@@ -77,7 +77,9 @@ class OutputFeedback(Plan):
         """Write the controller for `ocrl.load_controller`."""
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
         layout = storage.flatten(values.pop("layout"), "layout")
-        storage.save(path, "controller", {k: v for k, v in values.items() if v is not None} | layout)
+        storage.save(
+            path, "controller", {k: v for k, v in values.items() if v is not None} | layout
+        )
 
 
 def _parts(plan: Plan) -> dict[str, Any]:

@@ -87,7 +87,12 @@ def predictions(model: HistoryModel, data: Rows, rows: Array, steps: int) -> Arr
 
 
 def estimate(
-    data: Rows, orders: Orders, history: History, angles: Sequence[int], steps: int, options: Options
+    data: Rows,
+    orders: Orders,
+    history: History,
+    angles: Sequence[int],
+    steps: int,
+    options: Options,
 ) -> HistoryModel:
     """A core that is only the first estimate: linear, with rigid-body terms if there are angles."""
     model, samples = untrained(data, orders, history, angles, own=2 if orders.rates else 1)
@@ -112,7 +117,9 @@ def with_network(
     if len(core.blend):
         left /= history.dt * steps / 2  # an error in a rate has moved the outputs since
     network = dynamics.initial_weights(core.sizes.tolist(), rng)
-    core = replace(core, remainder=left, weights=np.append(core.weights[: len(core.guess)], network))
+    core = replace(
+        core, remainder=left, weights=np.append(core.weights[: len(core.guess)], network)
+    )
     variance = training.variance(core, np.full(len(network), 1 / options.decay))
     weights = _trained(replace(model, core=core), core.step, data, steps, variance, options.robust)
     return replace(model, core=replace(core, weights=weights))

@@ -26,7 +26,7 @@ from ocrl.extensions.learning.options import Options
 from ocrl.extensions.learning.plants import CheckedPlant
 from ocrl.extensions.learning.training import fit_model
 from ocrl.ilqr import Plan
-import os
+
 AHEAD = 10  # steps that the loss predicts, and that models are compared over
 
 
@@ -103,7 +103,9 @@ class HistoryLearner(ExtendedLearner):
     def first_samples(self) -> int:
         """As many as without a history, and the rows that it takes to have one."""
         history = self.plant.history
-        return history.past + max(round(0.4 * self.plant.problem.steps), 10 * (history.p + history.m))
+        return history.past + max(
+            round(0.4 * self.plant.problem.steps), 10 * (history.p + history.m)
+        )
 
     def too_far(self, plan: Plan, model: Any) -> Array:
         """Only the outputs count: rates are noisy, and the controls are the feedback's to move."""
@@ -121,13 +123,17 @@ class HistoryLearner(ExtendedLearner):
         orders = self.orders(Contest(rows, steps, history.past, history.p))
         if not orders.rates:
             late = fitting.delayed(stretches, orders)
-            return around(fit_model(late, history.dt, angles, options, self.rng), orders, history, rows)
+            return around(
+                fit_model(late, history.dt, angles, options, self.rng), orders, history, rows
+            )
         rows = rows.denoised() if orders.rates == 1 else rows  # further rates are a filter too
         model = fitting.estimate(rows, orders, history, angles, steps, options)
         if not options.network:
             return model
         stiff = STIFF if options.shortcut and angles else 1
-        return fitting.with_network(model, rows, steps, replace(options, decay=stiff * options.decay), self.rng)
+        return fitting.with_network(
+            model, rows, steps, replace(options, decay=stiff * options.decay), self.rng
+        )
 
     def orders(self, contest: Contest) -> Orders:
         """The least of the history that the plant needs, as linear models tell."""
@@ -140,5 +146,4 @@ class HistoryLearner(ExtendedLearner):
             recipe = partial(fitting.linear, orders=orders, dt=history.dt, angles=angles)
             if best.folds and best.challenge("", recipe, FAR_BETTER):
                 chosen = orders
-        if os.environ.get("DBG"): print(chosen)
         return chosen

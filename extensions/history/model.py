@@ -17,8 +17,6 @@ from ocrl.extensions.functions.batching import batched
 from ocrl.extensions.history.state import History, Rows
 from ocrl.extensions.storage import storable
 
-OBSERVED = 16  # steps over which a velocity is estimated
-
 
 class Orders(NamedTuple):
     """What a core sees: y_k, so many rates, and so many controls from u_(k - delay) backwards."""
@@ -83,6 +81,11 @@ class HistoryModel:
         """How many outputs are positions, if the other half are their velocities; otherwise 0."""
         return len(self.core.blend) if self.core.n == self.history.p else 0
 
+    @property
+    def settling(self) -> int:
+        """The steps after which `observed` has forgotten its first guess."""
+        return round(4 / self.observer)
+
     @cached_property
     def spread(self) -> Array:
         """Of each state in the data, to measure its errors by. That of an angle is 1 at most."""
@@ -121,7 +124,7 @@ class HistoryModel:
             raise ValueError(f"y must have rows of {p} outputs, but has shape {np.shape(y)}")
         if len(u := np.asarray(u)) != len(outputs) - 1:
             raise ValueError(f"y must have one row more than u, not {len(outputs)} and {len(u)}")
-        recent = OBSERVED + self.history.past
+        recent = self.settling + self.history.past
         outputs = outputs[-recent - 1 :].copy()
         if len(u):
             controls = np.pad(arguments.rows("u", u[-recent:], None, m), [(0, 1), (0, 0)])
@@ -144,11 +147,11 @@ class HistoryModel:
         The model predicts each step, and what it gets wrong in a position corrects the velocity.
         """
         p = self.positions
-        first = rows - np.minimum(OBSERVED, data.age[rows])
+        first = rows - np.minimum(self.settling, data.age[rows])
         velocity = (data.y[np.minimum(first + 1, rows)] - data.y[first]) / self.dt
         q_and_controls = data.states(History(p, self.history.m, 0, self.history.controls, 1), first)
         x = np.hstack([q_and_controls[:, :p], velocity, q_and_controls[:, p:]])
-        for i in range(OBSERVED):
+        for i in range(self.settling):
             going = first + i < rows
             k = first[going] + i
             after = self.on_rows(x[going], data.u[k])

@@ -19,7 +19,9 @@ def lifted(task: Task, history: History) -> Task:
             return None
         if others == 1:
             return (lambda x, k: fun(x[:p], k)) if takes_step(fun, 1) else lambda x: fun(x[:p])
-        return (lambda x, u, k: fun(x[:p], u, k)) if takes_step(fun, 2) else lambda x, u: fun(x[:p], u)
+        return (
+            (lambda x, u, k: fun(x[:p], u, k)) if takes_step(fun, 2) else lambda x, u: fun(x[:p], u)
+        )
 
     def padded(a: Array, value: float) -> Array:
         return np.pad(a, past, constant_values=value)

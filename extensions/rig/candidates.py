@@ -19,13 +19,14 @@ from ocrl.extensions.history.model import HistoryModel, Orders, around
 from ocrl.extensions.history.state import MAX_HISTORY, Rows
 from ocrl.extensions.learning.options import Options
 from ocrl.extensions.learning.training import fit_model
+from ocrl.extensions.rig.noise import filter_width
 from ocrl.extensions.rig.recordings import Recording, smoothed
 
 HORIZON = 5, 10  # the loss for a whole state predicts half the own time, within so many steps
 LONGEST = 20  # steps that the loss for outputs predicts
 NETWORK_RATES = 7  # past outputs that a network sees, at most
 FREE = 1.0  # a network's usual decay
-OBSERVERS = (1.0, 0.5, 0.25)  # gains
+OBSERVERS = 0.5 ** np.arange(5)  # gains
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,13 @@ class Candidates:
         """Rigid-body terms if there are angles, linear with the `arx` orders, and a network."""
         contest, late = self.best.contest, self.delay()
         p, m = contest.data.y.shape[1], contest.data.u.shape[1]
-        steps, options = min(contest.steps, LONGEST), Options(units=8, robust=True, activation=__import__("os").environ.get("ACT","relu"))
+        steps, options = min(contest.steps, LONGEST), Options(units=8, robust=True)
 
         def linear(orders: Orders, data: Rows) -> HistoryModel:
             return fitting.linear(data, orders, self.dt, self.angles)
 
         def estimate(orders: Orders, data: Rows) -> HistoryModel:
             history = orders.history(p, m, self.dt)
-            data = data.denoised() if orders.rates == 1 else data
             return fitting.estimate(data, orders, history, self.angles, steps, options)
 
         def network(orders: Orders, data: Rows) -> HistoryModel:
@@ -92,11 +92,12 @@ class Candidates:
                 name += f", delay {orders.delay * self.dt:.3g} to {orders.past * self.dt:.3g} s"
             return self.best.challenge(name, partial(self.filtered, orders, width, decay), share)
 
-        orders, width = Orders(), self.seconds / 2
+        orders, width = Orders(), filter_width(self.pieces, self.dt, self.seconds)
         challenge(orders, width, STIFF, 1.0)
         if self.pieces[0].kind == "positions" and (late := self.delay()).past:
             orders = late if challenge(late, width, STIFF, BETTER) else orders
-        width = next((w for w in (0, self.seconds) if challenge(orders, w, STIFF, 1.0)), width)
+        if width and challenge(orders, 0, STIFF, BETTER):  # sudden controls can look like noise
+            width = 0
         challenge(orders, width, FREE, FAR_BETTER)
 
     def filtered(self, orders: Orders, width: float, decay: float, data: Rows) -> HistoryModel:

@@ -17,7 +17,7 @@ from ocrl.extensions.learning.caution import with_reserve
 from ocrl.extensions.planning.planners import collocation
 from ocrl.extensions.rig.feedback import Rehearsal, for_the_rig
 from ocrl.extensions.rig.logs import write_table
-from ocrl.ilqr import Plan
+from ocrl.ilqr import Plan, best_of
 
 RESERVE = 0.1  # of the control's range is left to the feedback
 SMOOTH = 1.0
@@ -78,14 +78,21 @@ def plan_transition(
             cost=cost,
             final_cost=lambda x: 20 * np.sum(((x - x_e) / scale) ** 2),
             u_bounds=bounds + RESERVE * (idle - bounds),
-            x_bounds=[np.pad(x, (0, model.n - p), constant_values=far) for x, far in [(x_low, -np.inf), (x_high, np.inf)]],
+            x_bounds=[
+                np.pad(x, (0, model.n - p), constant_values=far)
+                for x, far in [(x_low, -np.inf), (x_high, np.inf)]
+            ],
             u_goal=u_e,
             angles=model.angles,
         )
 
     plan = collocation(model, with_reserve(task(1), []), tolerance=1e-5)
+    if not plan.converged:  # the minimum may lie on a kink of the network, where no slope vanishes
+        plan = best_of([plan, collocation(model, with_reserve(task(1), []), plan, tolerance=1e-2)])
     f = checked_dynamics(model, task(1))
-    return for_the_rig(model, f, lambda effort: checked_problem(task(effort)), replace(plan, u_bounds=bounds), rng)
+    return for_the_rig(
+        model, f, lambda effort: checked_problem(task(effort)), replace(plan, u_bounds=bounds), rng
+    )
 
 
 def uncovered(model: HistoryModel, plan: Plan) -> list[tuple[float, float]]:
@@ -103,7 +110,9 @@ def uncovered(model: HistoryModel, plan: Plan) -> list[tuple[float, float]]:
     return [(a, b) for a, b in edges.round(9).reshape(-1, 2).tolist()]
 
 
-def write_controller(path: str | Path, plan: OutputFeedback, names: Sequence[str], trusted: bool) -> None:
+def write_controller(
+    path: str | Path, plan: OutputFeedback, names: Sequence[str], trusted: bool
+) -> None:
     """One row for each step of the plan, and a last one that holds the goal from then on."""
     (N, m, n), (low, high) = plan.K.shape, plan.u_bounds
     layout = plan.layout

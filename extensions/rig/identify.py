@@ -12,12 +12,12 @@ from ocrl.extensions.history.fitting import linear
 from ocrl.extensions.history.model import Orders
 from ocrl.extensions.history.state import Rows
 from ocrl.extensions.rig.candidates import Candidates
+from ocrl.extensions.rig.noise import sensor_noise
 from ocrl.extensions.rig.recordings import (
     Recording,
     own_time,
     resample,
     same_turn,
-    sensor_noise,
     stretches,
 )
 from ocrl.extensions.rig.verdict import Fit, Trial, report
@@ -105,9 +105,13 @@ def _steps(dt: float | None, kind: str, recordings: list[Recording], seconds: fl
     slowest = max(r.step for r in recordings)
     if kind == "outputs":
         finest = float(f"{slowest:.3g}") * max(seconds / 32 // slowest, 1)
-        usual = [float(f"{k * finest:.6g}") for k in (1, 2, 4) if k == 1 or 6 * k * finest < seconds]
+        usual = [
+            float(f"{k * finest:.6g}") for k in (1, 2, 4) if k == 1 or 6 * k * finest < seconds
+        ]
     else:
-        usual = [float(f"{max(0.02 if seconds > 0.04 else seconds / 10, slowest, seconds / 50):.2g}")]
+        usual = [
+            float(f"{max(0.02 if seconds > 0.04 else seconds / 10, slowest, seconds / 50):.2g}")
+        ]
     if dt is None:
         return usual
     if (dt := positive("dt", dt)) < 0.9 * slowest:

@@ -1,8 +1,8 @@
 """A machine's recorded signals, and how they become evenly spaced states and controls.
 
 Differencing noisy positions puts the same noise into a model's inputs and its targets, and the fit
-invents damping. So one low-pass filter runs over states and controls alike: it removes the noise,
-and leaves any linear relation between them as it was.
+invents damping. So a model of the whole state is trained through one low-pass filter, over states
+and controls alike: it removes the noise, and leaves any linear relation between them as it was.
 """
 
 from collections.abc import Collection, Sequence
@@ -68,6 +68,15 @@ class Recording:
     @property
     def measured(self) -> Array:
         return getattr(self, self.kind)
+
+    @property
+    def sensors(self) -> Array:
+        """`measured`, and any velocities beside it."""
+        return (
+            self.measured
+            if self.velocities is None
+            else np.hstack([self.measured, self.velocities])
+        )
 
     @property
     def step(self) -> float:
@@ -168,13 +177,6 @@ def same_turn(r: Recording, first: Recording, angles: Sequence[int]) -> Recordin
     return replace(r, **{r.kind: measured})
 
 
-def sensor_noise(pieces: Sequence[Recording]) -> Array:
-    """The deviation of each measured column's noise. Fourth differences leave little else."""
-    signals = (np.hstack([*piece.signals.values()][:-1]) for piece in pieces)
-    differences = np.vstack([np.diff(y, 4, axis=0) for y in signals])
-    return np.sqrt(np.mean(differences**2, axis=0) / 70)
-
-
 def resample(pieces: Sequence[Recording], dt: float) -> list[Stretch]:
     """What was measured every dt, and the mean control in between."""
     data = []
@@ -203,7 +205,9 @@ def smoothed(
         if piece.kind != "states" and piece.velocities is None:
             x = np.hstack([x, np.gradient(x, dt / fine, axis=0, edge_order=2)])
         window = np.hanning(2 * half + 3)[1:-1]
-        x, u = (np.apply_along_axis(np.convolve, 0, a, window / window.sum(), "same") for a in (x, u))
+        x, u = (
+            np.apply_along_axis(np.convolve, 0, a, window / window.sum(), "same") for a in (x, u)
+        )
         x, u = x[::fine], u.reshape(len(steps), fine, -1).mean(axis=1)
         data.append(Stretch(*(a[edge : len(a) - edge].copy() for a in (x, u, steps))))
     return data
@@ -211,9 +215,10 @@ def smoothed(
 
 def _on_a_grid(piece: Recording, dt: float, steps: int) -> tuple[Array, Array]:
     time, grid = piece.time - piece.time[0], dt * np.arange(steps + 1)
-    *measured, controls = piece.signals.values()
-    impulse = np.pad(np.cumsum(controls[:-1] * np.diff(time)[:, None], axis=0), [(1, 0), (0, 0)])
-    return _at(grid, time, np.hstack(measured)), np.diff(_at(grid, time, impulse), axis=0) / dt
+    impulse = np.pad(
+        np.cumsum(piece.controls[:-1] * np.diff(time)[:, None], axis=0), [(1, 0), (0, 0)]
+    )
+    return _at(grid, time, piece.sensors), np.diff(_at(grid, time, impulse), axis=0) / dt
 
 
 def _at(grid: Array, time: Array, table: Array) -> Array:

@@ -77,7 +77,9 @@ def _typical(misses: Array, motion: Array, least: Array | float) -> float:
     """The typical error as a share of the motion, or of `least`: rest refutes nothing."""
     shares = [
         np.quantile(e / np.maximum(d, floor), TYPICAL, weights=d, method="inverted_cdf")
-        for e, d, floor in zip(misses.T, motion.T, least + np.full(len(motion.T), 1e-12), strict=True)
+        for e, d, floor in zip(
+            misses.T, motion.T, least + np.full(len(motion.T), 1e-12), strict=True
+        )
         if d.any()
     ]
     return float(min(np.sqrt(np.mean(np.square(shares))), 99)) if shares else 99
