@@ -29,11 +29,7 @@ def fit_options(add: Callable[..., Any]) -> None:
         add(option, nargs="+", default=[], metavar="COLUMN", help=about)
     add("--time", default="time", metavar="COLUMN", help="(%(default)s); '' if there is none")
     add("--units", nargs="+", default=[], metavar="COLUMN=UNIT", help="such as t=ms q=deg w=rpm")
-    add(
-        "--dt",
-        type=float,
-        help="the model's step (chosen to suit the data); without a time, the rows'",
-    )
+    add("--dt", type=float, help="the model's step, if not to be chosen; without a time, the rows'")
     add("--test", type=Path, nargs="+", default=[], metavar="FILE", help="also judge it on these")
 
 
@@ -106,13 +102,7 @@ def _prediction(fit: identify.Fit) -> Any:
 def plan_options(add: Callable[..., Any]) -> None:
     add("model", type=Path, help="a model.npz")
     for end in ("--start", "--goal"):
-        add(
-            end,
-            type=float,
-            nargs="+",
-            required=True,
-            help="outputs or positions at rest, or the whole state",
-        )
+        add(end, type=float, nargs="+", required=True, help="outputs or positions, or the state")
     add("--duration", type=float, required=True, help="seconds")
     add("--u-max", type=float, nargs="+", required=True, help="of all controls, or of each")
     add("--u-min", type=float, nargs="+", help="likewise (minus --u-max)")
@@ -129,7 +119,8 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
     limits = args.u_max, args.u_min, args.x_min, args.x_max
     move, rng = (args.start, args.goal, args.duration), np.random.default_rng(args.seed)
     plan, holds, jitter = controllers.plan_transition(model, rng, *move, *limits)
-    success = plan.converged and model.good and (holds or bool(model.positions))
+    has_velocities = 0 < model.positions != len(model.noise)  # then the rig need not derive them
+    success = plan.converged and model.good and (holds or has_velocities)
     controllers.write_controller(folder / "controller.csv", plan, names, success)
     plan.save(folder / "controller.npz")
     far = controllers.uncovered(model, plan)
@@ -149,17 +140,14 @@ def plan(args: argparse.Namespace, folder: Path) -> Result:
     times = ", ".join(f"{start:g}-{end:g} s" for start, end in far)
     cover = f"leaves the region that the data cover at {times}" if far else "stays near the data"
     summary = {"reason": plan.reason, "cost": plan.cost, "outside_data_s": far}
-    sentence = f"The plan {verdict}, and {cover}."
     summary |= {"holds_under_noise": holds, "control_jitter": jitter}
-    sentence += (
-        f" On the model, from the {'positions' if model.positions else 'measurements'} alone"
-        f" and {'with their recorded' if model.noise.any() else 'without'} noise, the controller"
+    sensors = "the positions alone" if model.positions else "what was measured"
+    noise = "with the recorded noise" if len(model.noise) else "without noise"
+    held = (
+        f"holds the goal, and jitters by {jitter:.1%} of its range" if holds else "loses the goal"
     )
-    sentence += (
-        f" holds the goal, and jitters by {jitter:.1%} of its range."
-        if holds
-        else " does not hold the goal."
-    )
+    sentence = f"The plan {verdict}, and {cover}. Run on the model from {sensors}, {noise},"
+    sentence += f" the controller {held}."
     if model.verdict:  # only a model of recordings has one
         sentence += (
             f" {'fit said' if model.good else 'But fit rejected the model'}: {model.verdict}"

@@ -134,3 +134,9 @@ class Best:
         self.say(f"{name}: mean held-out error {np.mean(errors):.1%} of the motion")
         self.recipe, self.models, self.errors = recipe, models, errors
         return True
+
+    def final(self) -> HistoryModel:
+        """Fitted to all the data, unless that new start from random weights went clearly worse."""
+        data, error = self.contest.data, self.contest.error
+        model, tested = self.recipe(data), min(self.models, key=lambda model: error(model, data))
+        return tested if error(tested, data) < BETTER * error(model, data) else model

@@ -28,7 +28,7 @@ STIFF = 100.0  # a decay under which a network adds only what noisy data insist 
 def untrained(
     data: Rows, orders: Orders, history: History, angles: Sequence[int], own: int = 1
 ) -> tuple[HistoryModel, Samples]:
-    """A model, and the samples of its core. The core's `own` state is y (1), or y and a rate (2)."""
+    """A model, and its core's samples. The core's `own` state is y (1), or y and a rate (2)."""
     model, n = around(None, orders, history, data), own * history.p
     x, u = np.hsplit(model.seen, [history.n])
     x_next = history.push(x, u, data.y[data.starts(1, orders.past, MAX_SAMPLES) + 1])

@@ -43,8 +43,8 @@ def learn_with_history(
     history = History(len(task.x0), task.controls, length - 1, length, task.dt)
     if history.n > MAX_HISTORY:
         raise ValueError(f"history={length} needs {history.n} states; the limit is {MAX_HISTORY}")
-    parts = {name: a for name, a in vars(checked_problem(lifted(task, history))).items()}
-    dressed = HistoryPlant(plant.run, OnOutputs(**parts, outputs=history.p), history=history)
+    problem = OnOutputs(**vars(checked_problem(lifted(task, history))), outputs=history.p)
+    dressed = HistoryPlant(plant.run, problem, history=history)
     controller = cache(lambda plan: plan and output_feedback(plan, history))
 
     @cache
@@ -102,10 +102,8 @@ class HistoryLearner(ExtendedLearner):
     @property
     def first_samples(self) -> int:
         """As many as without a history, and the rows that it takes to have one."""
-        history = self.plant.history
-        return history.past + max(
-            round(0.4 * self.plant.problem.steps), 10 * (history.p + history.m)
-        )
+        history, N = self.plant.history, self.plant.problem.steps
+        return history.past + max(round(0.4 * N), 10 * (history.p + history.m))
 
     def too_far(self, plan: Plan, model: Any) -> Array:
         """Only the outputs count: rates are noisy, and the controls are the feedback's to move."""
@@ -123,17 +121,15 @@ class HistoryLearner(ExtendedLearner):
         orders = self.orders(Contest(rows, steps, history.past, history.p))
         if not orders.rates:
             late = fitting.delayed(stretches, orders)
-            return around(
-                fit_model(late, history.dt, angles, options, self.rng), orders, history, rows
-            )
+            core = fit_model(late, history.dt, angles, options, self.rng)
+            return around(core, orders, history, rows)
         rows = rows.denoised() if orders.rates == 1 else rows  # further rates are a filter too
         model = fitting.estimate(rows, orders, history, angles, steps, options)
         if not options.network:
             return model
-        stiff = STIFF if options.shortcut and angles else 1
-        return fitting.with_network(
-            model, rows, steps, replace(options, decay=stiff * options.decay), self.rng
-        )
+        if options.shortcut and angles:  # the rigid-body terms leave it little but noise
+            options = replace(options, decay=STIFF * options.decay)
+        return fitting.with_network(model, rows, steps, options, self.rng)
 
     def orders(self, contest: Contest) -> Orders:
         """The least of the history that the plant needs, as linear models tell."""

@@ -58,7 +58,7 @@ class HistoryModel:
     names: Array  # of the states, then the controls
     # Only a model of recordings has these.
     observer: float = 1.0  # the gain with which `observed` corrects a velocity
-    noise: Array = field(default_factory=lambda: np.zeros(1))  # the deviation of each sensor
+    noise: Array = field(default_factory=lambda: np.empty(0))  # the deviation of each sensor
     good: bool = True  # whether it is good enough to plan on
     verdict: str = ""
 

@@ -97,9 +97,9 @@ class Rows:
         return replace(self, left=ends[np.searchsorted(ends, rows)] - rows)
 
     def denoised(self) -> Self:
-        """Average y and u alike over neighbouring rows, for as long as noise hides the acceleration.
+        """Average y and u alike over neighbouring rows, while noise hides the acceleration.
 
-        Noise in a rate is also fed back into the controls, and a fit would take it for their effect.
+        Noise in a rate is fed back into the controls, and a fit would take it for their effect.
         """
         data = self
         for _ in range(MOST_PASSES):

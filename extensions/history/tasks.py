@@ -15,13 +15,16 @@ def lifted(task: Task, history: History) -> Task:
     p, past = history.p, (0, history.n - history.p)
 
     def on_outputs(fun: Function | None, others: int) -> Function | None:
+        """The same function of a longer x. It has so many `others`, and perhaps the step k."""
         if fun is None:
             return None
+        timed: Function
+        untimed: Function
         if others == 1:
-            return (lambda x, k: fun(x[:p], k)) if takes_step(fun, 1) else lambda x: fun(x[:p])
-        return (
-            (lambda x, u, k: fun(x[:p], u, k)) if takes_step(fun, 2) else lambda x, u: fun(x[:p], u)
-        )
+            timed, untimed = (lambda x, k: fun(x[:p], k)), (lambda x: fun(x[:p]))
+        else:
+            timed, untimed = (lambda x, u, k: fun(x[:p], u, k)), (lambda x, u: fun(x[:p], u))
+        return timed if takes_step(fun, others) else untimed
 
     def padded(a: Array, value: float) -> Array:
         return np.pad(a, past, constant_values=value)

@@ -72,12 +72,12 @@ def mbrl(
     prior, guess = checked_prior(task, prior, prior_params)
     if explore is not None:
         explore = np.array([vector("a row of explore", row, task.controls) for row in explore])
-    if whole("history", history, 0):
+    if length := whole("history", history, 0):
         from ocrl.extensions.history.learner import learn_with_history  # it builds on this file
 
         if prior or options.members > 1:
             raise ValueError("history goes with neither a prior nor an ensemble")
-        return learn_with_history(box, task, round(history), options, rng, explore, on_episode)
+        return learn_with_history(box, task, length, options, rng, explore, on_episode)
     return ExtendedLearner(box, options, rng, prior, guess, explore).run(on_episode)
 
 

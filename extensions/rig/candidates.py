@@ -81,6 +81,8 @@ class Candidates:
             challenge("rigid-body terms", estimate, with_rates(1), 1.0)
             challenge("rigid-body terms", estimate, long, FAR_BETTER)
         challenge("linear", linear, arx, BETTER)
+        if not self.angles:  # without noise, a long history only repeats itself
+            challenge("network", network, with_rates(1), BETTER)
         challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
 
     def for_states(self) -> None:
@@ -96,9 +98,9 @@ class Candidates:
         challenge(orders, width, STIFF, 1.0)
         if self.pieces[0].kind == "positions" and (late := self.delay()).past:
             orders = late if challenge(late, width, STIFF, BETTER) else orders
-        if width and challenge(orders, 0, STIFF, BETTER):  # sudden controls can look like noise
-            width = 0
-        challenge(orders, width, FREE, FAR_BETTER)
+        decay = FREE if challenge(orders, width, FREE, FAR_BETTER) else STIFF
+        if width:  # sudden controls can look like noise
+            challenge(orders, 0, decay, BETTER)
 
     def filtered(self, orders: Orders, width: float, decay: float, data: Rows) -> HistoryModel:
         contest, dt = self.best.contest, self.dt

@@ -9,18 +9,16 @@ from numpy.random import Generator
 
 from ocrl.dynamics import Array, deviation, nonzero, pseudo_state
 from ocrl.extensions.functions.arguments import positive, vector
-from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
 from ocrl.extensions.functions.task import Task
 from ocrl.extensions.history.feedback import OutputFeedback
 from ocrl.extensions.history.model import HistoryModel
 from ocrl.extensions.learning.caution import with_reserve
-from ocrl.extensions.planning.planners import collocation
+from ocrl.extensions.planning.planners import collocation, ilqr
 from ocrl.extensions.rig.feedback import Rehearsal, for_the_rig
 from ocrl.extensions.rig.logs import write_table
-from ocrl.ilqr import Plan, best_of
+from ocrl.ilqr import Plan
 
 RESERVE = 0.1  # of the control's range is left to the feedback
-SMOOTH = 1.0
 
 
 def plan_transition(
@@ -59,40 +57,39 @@ def plan_transition(
     bounds, limit, idle = np.array([low, high]), (high - low) / 2, np.clip(0.0, low, high)
     u_0, u_e = (model.holding_control(y, bounds) for y in (y0, y_e))  # (5)
     x_e, scale = history.rest(y_e, u_e), model.spread
-    # The cost sees the outputs and their last rates. At the end, the whole history is to be at rest.
-    weights = (np.arange(model.n) < p) / scale**2
-    last_control = slice(history.first_control, history.first_control + history.m)
+    past = (0, model.n - p)  # it has no bounds, and no cost until the end, when all must be at rest
+    weights = np.pad(np.ones(p), past) / scale**2
 
     def task(effort: float) -> Task:
-        def cost(x: Array, u: Array) -> Array:
-            controls = np.sum(((u - u_e) / limit) ** 2)
-            if history.rates:  # or the plan would use the fastest wiggles that were fitted to noise
-                controls = controls + np.sum(((u - x[last_control]) / limit) ** 2) * SMOOTH
-            return model.dt * (weights @ (x - x_e) ** 2 + effort * controls)
-
         return Task(
             x0=history.rest(y0, u_0),
             goal=x_e,
             dt=model.dt,
             steps=max(round(positive("duration", duration) / model.dt), 1),
-            cost=cost,
+            cost=lambda x, u: (
+                model.dt * (weights @ (x - x_e) ** 2 + effort * np.sum(((u - u_e) / limit) ** 2))
+            ),
             final_cost=lambda x: 20 * np.sum(((x - x_e) / scale) ** 2),
             u_bounds=bounds + RESERVE * (idle - bounds),
-            x_bounds=[
-                np.pad(x, (0, model.n - p), constant_values=far)
-                for x, far in [(x_low, -np.inf), (x_high, np.inf)]
-            ],
+            x_bounds=(np.append(x_low, [-np.inf] * past[1]), np.append(x_high, [np.inf] * past[1])),
             u_goal=u_e,
             angles=model.angles,
         )
 
-    plan = collocation(model, with_reserve(task(1), []), tolerance=1e-5)
-    if not plan.converged:  # the minimum may lie on a kink of the network, where no slope vanishes
-        plan = best_of([plan, collocation(model, with_reserve(task(1), []), plan, tolerance=1e-2)])
-    f = checked_dynamics(model, task(1))
-    return for_the_rig(
-        model, f, lambda effort: checked_problem(task(effort)), replace(plan, u_bounds=bounds), rng
-    )
+    return for_the_rig(model, task, replace(_plan(model, task(1)), u_bounds=bounds), rng)
+
+
+def _plan(model: HistoryModel, task: Task) -> Plan:
+    """Collocation can fail on the kinks of a ReLU network. iLQR may stall there, but with a plan."""
+    task = with_reserve(task, [])
+    plan = collocation(model, task, tolerance=1e-5)
+    if plan.converged:
+        return plan
+    other = ilqr(model, task, iterations=100, tolerance=1e-4)
+    at_goal = task.away(other.x[-1]) <= task.allowed(other.x)
+    if np.all(at_goal[: model.history.p]) and task.inside(other.x):
+        return replace(other, converged=True)
+    return plan
 
 
 def uncovered(model: HistoryModel, plan: Plan) -> list[tuple[float, float]]:

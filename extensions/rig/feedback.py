@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from ocrl import Plant
 from ocrl.dynamics import Array, Function
+from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
 from ocrl.extensions.history.feedback import OutputFeedback, output_feedback
 from ocrl.extensions.history.model import HistoryModel
 from ocrl.ilqr import NEAR, Plan, Problem, at_the_goal, hand_over, is_stable
@@ -27,17 +28,17 @@ class Rehearsal(NamedTuple):
     jitter: float  # the deviation of the control at the goal, as a share of its range
 
 
-def for_the_rig(
-    model: HistoryModel, f: Function, problem: Function, plan: Plan, rng: Generator
-) -> Rehearsal:
+def for_the_rig(model: HistoryModel, task_for: Function, plan: Plan, rng: Generator) -> Rehearsal:
     """The stiffest gains that stay calm, with the least filtering. Failing that, the calmest.
 
-    f is the model for rows, and problem(effort) the task whose controls cost so many times more.
+    task_for(effort) is the plan's task, if its controls cost so many times more.
     """
-    task, tried = replace(problem(1), u_bounds=tuple(plan.u_bounds)), []
+    task = replace(checked_problem(task_for(1)), u_bounds=tuple(plan.u_bounds))
+    f, tried = checked_dynamics(model, task), []
     mechanical = bool(model.positions or len(model.angles))  # stiff gains would shake a linkage
     for effort in EFFORTS[EFFORTS.index(1) * mechanical :]:
-        gains = plan if effort == 1 else hand_over(f, problem(effort), plan.x, plan.u, [])
+        problem = checked_problem(task_for(effort))
+        gains = plan if effort == 1 else hand_over(f, problem, plan.x, plan.u, [])
         controller = replace(
             output_feedback(plan, model.history),
             K=gains.K,

@@ -73,7 +73,7 @@ def fit(
         candidates.for_outputs(base.orders)
     else:
         candidates.for_states()
-    model = best.recipe(contest.data)
+    model = best.final()
     names = np.array(model.history.names(outputs, controls))
     model = replace(model, names=names, noise=sensor_noise(pieces))
     trials = {
