@@ -1,96 +1,151 @@
-"""`fit` on the real recordings in ../shared/logs, and on a simulated one of a million rows.
+"""`fit`, `plan` and `mbrl` on rigs that hide a part of their state, real and simulated.
 
-python benchmarks/recordings.py
+python benchmarks/recordings.py [predictions] [controllers] [learning] [size]
 """
 
+import contextlib
+import io
+import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import rigs
 from learning import run
 
 import ocrl
-from ocrl.commands import machines
-from ocrl.extensions.functions.batching import batched
-from ocrl.extensions.rig.identify import misses
-from ocrl.extensions.rig.recordings import resample
 
-LOGS = Path(__file__).parent.parent.parent / "shared" / "logs"
-SINGLE = "--positions position --velocities velocity --controls torque --angles position"
-DOUBLE = "--positions pos1 pos2 --velocities vel1 vel2 --controls tau1 tau2 --angles pos1 pos2"
-QUBE = "--time t --positions theta alpha --controls plant_input --angles theta alpha"
-CASES = [(["pendulum_energy_shaping", "pendulum_sac"], "pendulum_ilqr", SINGLE)] + [
-    ([f"double_pendulum_{c}" for c in "abc" if c != held], f"double_pendulum_{held}", DOUBLE)
-    for held in "abc"
-]
+SEEDS = range(3)
 
 
-def unfiltered(files, columns):
-    """The error of seed 0's model on the last file as it was recorded, noisy start and all."""
-    options = {words[0]: words[1:] for words in map(str.split, columns.split("--")[1:])}
-    p = len(options.pop("angles"))
-    *train, test = (ocrl.read_recording(file, **options) for file in files)
-    model = ocrl.fit(train, angles=range(p), dt=0.02).model
-    return f"{np.sqrt(np.mean(misses(model, resample([test], 0.02), 10)[:, :p] ** 2)):.3f}"
+def table(*titles):
+    print("\n| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|")
 
 
-def aside(function, *args):
-    """Call it in another process: a command's peak memory starts from that of this one."""
-    with ProcessPoolExecutor(1) as pool:
-        return pool.submit(function, *args).result()
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def row(title, words, seeds, raw=""):
-    runs = [run(["fit", *words, "--seed", str(seed), "--no-plots"]) for seed in seeds]
-    at = runs[0]["ahead_s"].index(0.2)
-    errors = [
-        max(np.sqrt(np.mean(np.square(r["rms_error"][name][at]))) for r in runs)
-        for name in ("model", "linear", "no motion")
-    ]
-    cpu, megabytes = (max(r[key] for r in runs) for key in ("cpu", "megabytes"))
-    good = sum(r["success"] for r in runs)
-    cells = " | ".join(f"{error:.3f}" for error in errors)
-    print(
-        f"| {title} | {cells} | {raw} | {good} of {len(runs)} | {cpu:.0f} | {megabytes:.0f} |",
-        flush=True,
+def predictions():
+    """Each figure is the worst of the seeds. A simulated rig is recorded anew for each."""
+    table(
+        "Tested on",
+        "Ahead (s)",
+        "ARX",
+        "`--outputs`",
+        "Over the ARX",
+        "`--positions`, over the ARX",
+        "Judged good",
+        "CPU (s)",
     )
+    real = rigs.real_cases() if rigs.LOGS.is_dir() else {}
+    cases = {f"`{name}`": [case] * len(SEEDS) for name, case in real.items()}
+    for name, rig, ahead in ("heater", rigs.HEATER, 32), ("tanks", rigs.TANKS, 56):
+        rngs = map(np.random.default_rng, SEEDS)
+        pairs = [(rig.record(2000, rng), rig.record(2000, rng)) for rng in rngs]
+        cases[f"The simulated {name}"] = [([train], test, ahead, 0, []) for train, test in pairs]
+    for name, seeds in cases.items():
+        results, mechanical, good, cpu = [], [], 0, 0
+        for seed, (train, test, ahead, first, angles) in enumerate(seeds):
+            step = max(np.median(np.diff(r[0])) for r in [*train, test])
+            dt = 0.02 if angles else None  # the slowest pendulum's
+            start = time.process_time()
+            fit = rigs.fitted(train, angles=angles, dt=dt, seed=seed)
+            cpu, good = max(cpu, time.process_time() - start), good + fit.good
+            arx = min(rigs.arx_error(train, test, h, ahead, first) for h in (step, fit.model.dt))
+            ours = rigs.model_error(fit.model, test, ahead, first)
+            results.append((ours / arx, arx, ours))
+            if angles:
+                model = rigs.fitted(train, "positions", angles=angles, dt=dt, seed=seed).model
+                mechanical.append(rigs.model_error(model, test, ahead, first) / arx)
+        ratio, arx, ours = max(results)
+        positions = f"{max(mechanical):.2f}" if mechanical else ""
+        errors = f"{arx:.3g}", f"{ours:.3g}", f"{ratio:.2f}"
+        row(name, f"{ahead:g}", *errors, positions, f"{good} of {len(seeds)}", f"{cpu:.0f}")
 
 
-def million_rows(path):
-    """A thousand runs of five seconds at 200 Hz, with noise, joined by gaps."""
-    f, task = machines.builtin("pendulum", 0.005)
-    rng, step = np.random.default_rng(0), batched(f, task.x0, np.zeros(1))
-    u, x = (
-        np.repeat(rng.uniform(-3.5, 3.5, (20, 1000, 1)), 50, axis=0),
-        [rng.normal(size=(1000, 2))],
+def controllers():
+    """The worst of the seeds and gains, over the last sixth of twice the plan's duration."""
+    table(
+        "Rig",
+        "Its gain",
+        "Offset (% of the move)",
+        "Jitter (% of the range)",
+        "Steps from limit to limit",
     )
-    for u_k in u[:-1]:
-        x.append(step(x[-1], u_k))
-    time = 0.005 * np.arange(1000)[:, None] + 6 * np.arange(1000)
-    table = np.dstack([time, x + rng.normal(0, 1e-3, np.shape(x)), u]).transpose(1, 0, 2)
-    header = "time,position,velocity,torque"
-    np.savetxt(path, table.reshape(-1, 4), delimiter=",", header=header, comments="")
+    for name, rig, kind, seconds, move, gains in [
+        ("Heater", rigs.HEATER, "outputs", 2000, (22, 50, 300, 0, 100), (0.8, 1.2)),
+        ("Tanks", rigs.TANKS, "outputs", 2000, (4, 12, 200, 0, 7), (0.8, 1.2)),
+        ("Pendulum, 120 ms late", rigs.LATE_PENDULUM, "positions", 30, (np.pi, 0, 6, -4, 4), (1,)),
+    ]:
+        start, goal, duration, low, high = move
+        results = []
+        for seed in range(5):
+            rng, angles = np.random.default_rng(seed), [0] * (kind == "positions")
+            model = rigs.fitted([rig.record(seconds, rng)], kind, angles=angles, seed=seed).model
+            with tempfile.TemporaryDirectory() as folder:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    assert rigs.planned(model, folder, *move) == 0
+                control = rigs.reader()(Path(folder, "controller.csv"))
+            for gain in gains:
+                _, _, u, y = rig.run(control, 2 * duration, rng, gain).T
+                end = slice(-len(u) // 6, None)
+                offset = abs(y[end].mean() - goal) / abs(goal - start)
+                jumps = np.count_nonzero(np.abs(np.diff(u)) > 0.9 * (high - low))
+                results.append([100 * offset, 100 * u[end].std() / (high - low), jumps])
+        offset, jitter, jumps = np.max(results, axis=0)
+        row(name, ", ".join(map(str, gains)), f"{offset:.2f}", f"{jitter:.1f}", f"{jumps:.0f}")
+
+
+def learning():
+    """Medians, with the worst in brackets."""
+    table("Plant", "`history`", "Held", "First success (s)", "All interaction (s)", "CPU (s)")
+    cases = [("Pendulum", rigs.delayed_pendulum(0), 0, 0)]
+    cases += [(f"The same, {d} late", rigs.delayed_pendulum(d), 3, 0) for d in (1, 2, 3)]
+    cases += [("Cart-pole, from its encoders", rigs.encoders(), 3, 1e-3)]
+    for name, (plant, task), history, noise in cases:
+        results, held = [], 0
+        for seed in range(100, 110):
+            start = time.process_time()
+            learned = ocrl.mbrl(plant, task, seed, history=history, noise=noise)
+            clock = np.cumsum([e.seconds for e in learned.episodes])
+            first = min(clock[[e.success for e in learned.episodes]], default=np.inf)
+            results.append([first, clock[-1], time.process_time() - start])
+            held += learned.success
+        figures = (f"{np.median(a):.1f} ({a.max():.1f})" for a in np.transpose(results))
+        row(name, history, f"{held} of 10", *figures)
+
+
+def write(rig, rows, path):
+    table = np.column_stack(rig.record(rows * rig.dt, np.random.default_rng(0)))
+    np.savetxt(path, table, delimiter=",", header="time,y,u", comments="")
+
+
+def size():
+    """The whole command, with its figure."""
+    table("Rig", "Rows", "Fitted as", "CPU (s)", "Memory (MB)")
+    fast = replace(rigs.LATE_PENDULUM, dt=0.005, delay=24)
+    for name, rig, rows, kinds in [
+        ("Tanks", replace(rigs.TANKS, dt=0.5), 100_000, ["outputs"]),
+        ("Pendulum", fast, 100_000, ["outputs", "positions"]),
+        ("Pendulum", fast, 1_000_000, ["outputs", "positions"]),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            with ProcessPoolExecutor(1) as pool:  # a command's peak memory starts from ours
+                pool.submit(write, rig, rows, path := Path(folder, "long.csv")).result()
+            for kind in kinds:
+                angles = ["--angles", "y"] * (rig is fast)
+                result = run(["fit", path, f"--{kind}", "y", "--controls", "u", *angles])
+                cost = (f"{result[key]:.0f}" for key in ("cpu", "megabytes"))
+                row(name, f"{rows:,}", f"`--{kind}`", *cost)
 
 
 if __name__ == "__main__":
-    print(
-        "| Held-out data | Our model | Linear model | No motion | Unfiltered | Seeds judged good"
-        " | CPU (s) | Memory (MB) |"
-    )
-    print("|---" * 8 + "|")
-    for train, test, columns in CASES if LOGS.is_dir() else []:
-        files = [LOGS / f"{name}.csv" for name in [*train, test]]
-        row(
-            f"`{test}`",
-            [*files[:-1], "--test", files[-1], *columns.split(), "--dt", "0.02"],
-            range(3),
-            aside(unfiltered, files, columns),
-        )
-    if LOGS.is_dir():
-        row("A fifth of `qube_balancing`", [LOGS / "qube_balancing.csv", *QUBE.split()], range(3))
-    else:
-        print("Skipped: the recordings in ../shared/logs are absent.")
-    with tempfile.TemporaryDirectory() as folder:
-        aside(million_rows, path := Path(folder, "long.csv"))
-        row("A fifth of a million simulated rows", [path, *SINGLE.split()], range(1))
+    if not rigs.LOGS.is_dir():
+        print("The real recordings in ../shared/logs are absent, and are skipped.")
+    for part in size, predictions, controllers, learning:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

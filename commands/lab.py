@@ -91,11 +91,13 @@ def _prediction(fit: identify.Fit) -> Any:
             least = min(error[:, i].min() for error in fit.errors.values())
             right.set_ylim(max(least, 1e-12) / 2, 10 * still)
         right.set_ylabel("RMS error")
+        right.set_xticks(fit.ahead, [f"{seconds:g}" for seconds in fit.ahead])
+        right.set_xticks([], minor=True)
     axes[0, 0].legend(["recorded", "predicted from each dot"])
     axes[0, 1].legend()
     axes[-1, 0].set_xlabel("time (s)")
     axes[-1, 1].set_xlabel("time ahead (s)")
-    figure.suptitle("The model on data that it was not trained on")
+    figure.suptitle("Predictions from past samples, where the model was not trained")
     return figure
 
 

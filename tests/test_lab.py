@@ -1,21 +1,23 @@
 """The loop through files that a lab goes round: record, fit, plan, run."""
 
 import io
-import re
 import sys
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from problems import command
+from rigs import LOGS, ROOT, reader
 
 import ocrl
 from ocrl.commands import machines
-from ocrl.extensions.rig import identify
+from ocrl.extensions.history.choosing import Contest
+from ocrl.extensions.history.fitting import linear
+from ocrl.extensions.history.model import Orders
+from ocrl.extensions.history.state import Rows
+from ocrl.extensions.rig import verdict
 from ocrl.extensions.rig.recordings import resample
 
-ROOT = Path(__file__).parent.parent
-LOGS = ROOT.parent / "shared" / "logs"
 needs_logs = pytest.mark.skipif(
     not LOGS.is_dir(), reason="the recordings in ../shared/logs are absent"
 )
@@ -26,9 +28,7 @@ SWING_UP = ["--start", np.pi, "--goal", 0, "--duration", 6, "--u-max", 3.5, "--n
 
 def controller(folder):
     """The rig's program is the one in the manual."""
-    manual, rig = (ROOT / "docs/files.md").read_text(encoding="utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], rig)
-    return rig["load_controller"](folder / "controller.csv")
+    return reader()(folder / "controller.csv")
 
 
 def write(path, rows, header):
@@ -160,24 +160,28 @@ def test_a_slow_machine_that_was_sampled_fast_gets_a_longer_step():
 
 
 def test_the_judged_model_has_not_seen_the_held_out_data(monkeypatch):
-    def judge(final, data, trials, *more, judge=identify._judge):
-        model, _, held_out = trials["held-out"]
-        unseen = np.vstack([np.hstack([s.x[:-1], s.u]) for s in held_out])
-        overlaps.extend(len({*map(tuple, f.seen)} & {*map(tuple, unseen)}) for f in (model, final))
-        return judge(final, data, trials, *more)
+    def judge(final, contest, trials, *more, judge=verdict.judge):
+        model, arx, held_out = trials["held-out"][0]
+        rows = held_out.left > 0
+        unseen = {*map(tuple, np.hstack([held_out.y[rows], held_out.u[rows]]))}
+        overlaps.extend(len({(z[0], z[-1]) for z in f.seen} & unseen) for f in (model, arx, final))
+        return judge(final, contest, trials, *more)
 
-    overlaps = []
-    monkeypatch.setattr(identify, "_judge", judge)
-    ocrl.fit(first_order(lambda x, u: u - x, 0.1, 10))
-    assert overlaps[0] == 0 < overlaps[1]
+    overlaps, r = [], first_order(lambda x, u: u - x, 0.1, 10)
+    monkeypatch.setattr(verdict, "judge", judge)
+    ocrl.fit(replace(r, states=None, outputs=r.states))
+    assert overlaps[0] == overlaps[1] == 0 < overlaps[2]
 
 
 def test_a_model_that_a_linear_one_beats_clearly_is_not_good():
-    recording = first_order(lambda x, u: u - x, 0.1, 10)
-    model, data = ocrl.fit(recording).model, resample([recording], 0.1)
+    def fitted(share):
+        data = Rows.of(resample([first_order(lambda x, u: share * (u - x), 0.1, 10)], 0.1))
+        return linear(data, Orders(), 0.1), data
+
+    exact, data = fitted(1)
     for share, good in (1, True), (0.85, False):
-        trial = (lambda x, u, share=share: x + share * 0.1 * (u - x)), data, data
-        assert identify._judge(model, data, {"test": trial}, 2, 1)[0] == good
+        trials = {"test": [verdict.Trial(fitted(share)[0], exact, data)]}
+        assert verdict.judge(exact, Contest(data, 2, 0, 1), trials, True)[0] == good
 
 
 def test_a_model_of_format_1_plans_within_state_limits(tmp_path, capsys):
@@ -241,8 +245,9 @@ def test_a_first_order_plant_at_1_hz(ode, start, goal, tmp_path):
     assert command("fit", path, "--states", "x", "--controls", "u", out=tmp_path)[0] == 0
     move = ["--start", start, "--goal", goal, "--duration", 120, "--u-min", 0, "--u-max", 100]
     assert command("plan", tmp_path / "model.npz", *move, "--no-plots", out=tmp_path)[0] == 0
-    rows = run(controller(tmp_path), 300)
-    assert rows[-50:, 1].mean() == pytest.approx(goal, abs=0.3) and rows[:, 2].min() >= 0
+    for read in reader(), reader("tests/releases/0.2.0-files.md"):
+        rows = run(read(tmp_path / "controller.csv"), 300)
+        assert rows[-50:, 1].mean() == pytest.approx(goal, abs=0.3) and rows[:, 2].min() >= 0
 
 
 def furuta(x, volts):
@@ -281,9 +286,11 @@ def test_quantised_encoders_give_a_controller_that_works(dt, volts, tmp_path):
     assert 0.05 < float(model.verdict.split()[0]) < 0.09  # seconds ahead, whatever dt is
     move = ["--start", 0, 0, "--goal", 0.3, 0, "--duration", 1.5, "--u-max", 10, "--no-plots"]
     assert command("plan", tmp_path / "model.npz", *move, out=tmp_path)[0] == 0
-    rows = run_furuta(controller(tmp_path), 4, hold=round(dt / 0.002))
-    assert np.abs(rows[:, 2]).max() < 0.15
-    assert rows[-500:, 1].mean() == pytest.approx(0.3, abs=0.03)
+    control, hold = controller(tmp_path), round(dt / 0.002)
+    for measured in 4, 2:  # with the rig's own velocities, and from its encoders alone
+        rows = run_furuta(lambda t, x, measured=measured: control(t, x[:measured]), 4, hold)
+        assert np.abs(rows[:, 2]).max() < 0.15
+        assert rows[-500:, 1].mean() == pytest.approx(0.3, abs=0.03)
 
 
 @needs_logs
@@ -295,8 +302,8 @@ def test_the_real_pendulum():
     )
     fit = ocrl.fit(train, angles=[0], test=test)
     errors = {name: rows[np.isclose(fit.ahead, 0.2)].item() for name, rows in fit.errors.items()}
-    assert fit.good and errors["model"] < 0.06
-    assert errors["linear"] == pytest.approx(0.21, abs=0.01)
+    assert fit.good and errors["model"] < 0.072  # from the noisy state, to the unfiltered angle
+    assert errors["linear"] == pytest.approx(0.11, abs=0.01)
     assert ocrl.fit(train, angles=[0]).good
 
 

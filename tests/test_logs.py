@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from ocrl.commands import machines
+from ocrl.extensions.history.feedback import output_feedback
+from ocrl.extensions.history.state import History
 from ocrl.extensions.rig import logs
 from ocrl.extensions.rig.controllers import write_controller
 from ocrl.extensions.rig.logs import read_recording, write_recording
@@ -439,6 +441,7 @@ def test_the_documented_function_runs_the_controller(tmp_path, angles):
     c = {key: rng.normal(size=shape) for key, shape in shapes.items()}
     rest = {"dt": 0.02, "cost": 0, "converged": True, "reason": "", "iterations": 0}
     plan = Plan(**c, **rest, u_bounds=np.array([[-2, -2], [3, np.inf]]), angles=angles)
+    plan = output_feedback(replace(plan, angles=np.array(angles, int)), History(3, 2, 0, 0, 0.02))
     write_controller(path, plan, ["=a", "b,c", "#d", "u", "w"], trusted=False)
     manual = (ROOT / "docs" / "files.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], rig)

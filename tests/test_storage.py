@@ -5,7 +5,7 @@ from pathlib import Path
 import autograd.numpy as anp
 import numpy as np
 import pytest
-from problems import simulate
+from problems import command, simulate
 
 import ocrl
 from ocrl.commands import machines
@@ -51,6 +51,22 @@ def test_only_a_controller_of_format_3_has_costates():
     assert plan.dt == pytest.approx(0.05) and plan(0, [1, 0]) == pytest.approx(-1, abs=1e-4)
     assert plan.costates[0] == pytest.approx([1, 1], abs=0.05)
     assert ocrl.load_controller(FORMAT_2 / "controller.npz").costates.size == 0
+
+
+def test_a_model_of_format_3_and_a_controller_of_format_4_give_the_same_values():
+    model = ocrl.load_model(FORMAT_2.with_name("format3") / "history.npz")
+    control = ocrl.load_controller(FORMAT_2.with_name("format4") / "controller.npz")
+    with np.load(FORMAT_2.with_name("format4") / "values.npz") as stored:
+        y, u = stored["y"], stored["u"]
+        np.testing.assert_allclose([control(k, y_k) for k, y_k in enumerate(y)], u, rtol=1e-11)
+        np.testing.assert_allclose(model(model.state(y, u[:-1]), u[-1]), stored["x"], rtol=1e-11)
+    assert model.good and "good enough" in model.verdict
+
+
+def test_a_fit_of_format_2_still_plans_with_its_verdict(tmp_path, capsys):
+    move = ["--start", 0, "--goal", 0.1, "--duration", 2, "--u-max", 4, "--no-plots"]
+    assert command("plan", FORMAT_2 / "fit.npz", *move, out=tmp_path)[0] == 0
+    assert ocrl.load_model(FORMAT_2 / "fit.npz").verdict in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("form", VALUES)

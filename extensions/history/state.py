@@ -60,8 +60,8 @@ class History:
         return np.concatenate([y, np.zeros(self.p * self.rates), *[u] * self.controls])
 
     def names(self, outputs: Sequence[str], controls: Sequence[str]) -> list[str]:
-        rates = [f"rate of {y} {i} steps ago" for i in range(self.rates) for y in outputs]
-        past = [f"{u} {i + 1} steps ago" for i in range(self.controls) for u in controls]
+        rates = [f"rate of {y} at k-{i}" for i in range(self.rates) for y in outputs]
+        past = [f"{u} at k-{i + 1}" for i in range(self.controls) for u in controls]
         return [*outputs, *rates, *past, *controls]
 
 

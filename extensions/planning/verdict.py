@@ -57,7 +57,7 @@ def _judge_the_end(
     goal, u_rest = problem.goal, problem.u_rest
     A, B = at_the_goal(f, problem, plan.u_goal)
     holds = is_stable(A + B @ plan.K_hold)
-    miss = np.array2string(wrap(plan.x[-1] - goal, problem.angles), precision=3)
+    miss = np.array2string(wrap(plan.x[-1] - goal, problem.angles), precision=3, threshold=12)
     if not problem.inside(goal):
         faults.append("the goal lies outside x_bounds")
     elif problem.broken_constraint(np.array([goal, goal]), plan.u_goal[None], problem.steps):

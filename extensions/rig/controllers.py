@@ -19,6 +19,7 @@ from ocrl.extensions.rig.logs import write_table
 from ocrl.ilqr import Plan
 
 RESERVE = 0.1  # of the control's range is left to the feedback
+SMOOTH = 10  # the cost of a control's change: a long history predicts chatter only by chance
 
 
 def plan_transition(
@@ -60,15 +61,21 @@ def plan_transition(
     past = (0, model.n - p)  # it has no bounds, and no cost until the end, when all must be at rest
     weights = np.pad(np.ones(p), past) / scale**2
 
+    last_control = slice(history.first_control, history.first_control + history.m)
+
+    def effort_of(x: Array, u: Array) -> Array:
+        size = np.sum(((u - u_e) / limit) ** 2)
+        if not history.rates:
+            return size
+        return size + SMOOTH * np.sum(((u - x[last_control]) / limit) ** 2)
+
     def task(effort: float) -> Task:
         return Task(
             x0=history.rest(y0, u_0),
             goal=x_e,
             dt=model.dt,
             steps=max(round(positive("duration", duration) / model.dt), 1),
-            cost=lambda x, u: (
-                model.dt * (weights @ (x - x_e) ** 2 + effort * np.sum(((u - u_e) / limit) ** 2))
-            ),
+            cost=lambda x, u: model.dt * (weights @ (x - x_e) ** 2 + effort * effort_of(x, u)),
             final_cost=lambda x: 20 * np.sum(((x - x_e) / scale) ** 2),
             u_bounds=bounds + RESERVE * (idle - bounds),
             x_bounds=(np.append(x_low, [-np.inf] * past[1]), np.append(x_high, [np.inf] * past[1])),
@@ -80,7 +87,7 @@ def plan_transition(
 
 
 def _plan(model: HistoryModel, task: Task) -> Plan:
-    """Collocation can fail on the kinks of a ReLU network. iLQR may stall there, but with a plan."""
+    """Collocation can fail on a ReLU network's kinks. iLQR may stall there, but with a plan."""
     task = with_reserve(task, [])
     plan = collocation(model, task, tolerance=1e-5)
     if plan.converged:

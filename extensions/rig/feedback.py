@@ -13,7 +13,7 @@ from ocrl.extensions.history.feedback import OutputFeedback, output_feedback
 from ocrl.extensions.history.model import HistoryModel
 from ocrl.ilqr import NEAR, Plan, Problem, at_the_goal, hand_over, is_stable
 
-EFFORTS = (0.01, 0.1, 1, 10, 100, 1000)  # multiples of the controls' cost, for ever softer gains
+EFFORTS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000)  # multiples of the controls' cost
 FILTERS = (1.0, 0.7, 0.4, 0.2)  # for `OutputFeedback.velocity_filter`
 CALM = 0.03  # of a control's range: how much the noise may move it while it holds the goal
 STRONGER = 2.0  # gains stiffer than the plan's must cope with so strong a plant, a step late
@@ -49,7 +49,7 @@ def for_the_rig(model: HistoryModel, task_for: Function, plan: Plan, rng: Genera
         for share in FILTERS if model.positions else [0.0]:
             run = rehearse(model, task, replace(controller, velocity_filter=share), rng)
             worst = rehearse(model, task, run.controller, rng, STRONGER) if effort < 1 else run
-            if all(r.holds and r.jitter <= CALM for r in (run, worst)):
+            if run.holds and worst.holds and max(run.jitter, worst.jitter / STRONGER) <= CALM:
                 return run
             tried += [run] if effort >= 1 else []
     return min((run for run in tried if run.holds), key=lambda run: run.jitter, default=tried[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ocrl.extensions import Say
 from ocrl.extensions.functions.arguments import check_size, indices, positive, whole
-from ocrl.extensions.history.choosing import CLEARLY, Best, Contest, best_orders
+from ocrl.extensions.history.choosing import BETTER, Best, Contest, best_orders
 from ocrl.extensions.history.fitting import linear
 from ocrl.extensions.history.model import Orders
 from ocrl.extensions.history.state import Rows
@@ -141,7 +141,7 @@ def _best_baseline(pieces: list[Recording], dts: list[float], seconds: float) ->
         candidates = [Orders(order - 1, 0, order) for order in ORDERS if order - 1 <= past]
         errors = contest.linear_errors(candidates, delays=steps)
         orders = best_orders(errors)
-        if not best or errors[orders][-1] < CLEARLY * best.error:
+        if not best or errors[orders][-1] < BETTER * best.error:
             best = Baseline(dt, contest, orders, errors[orders][-1])
     if not best or not best.contest.folds():
         raise _too_little(dts[0], round(ahead / dts[0]))

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ocrl.dynamics import Array
-from ocrl.extensions.history.choosing import JUDGED, Contest
+from ocrl.extensions.history.choosing import Contest
 from ocrl.extensions.history.fitting import predictions
 from ocrl.extensions.history.model import HistoryModel
 from ocrl.extensions.history.state import Rows
 
 AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported
+SHOWN = 30  # own times of a recording that the figure shows
 TYPICAL = 0.8  # the share of the motion that an error covers; the rest may have been bumped
 GOOD, SMALL = 0.25, 0.1  # of the motion; an error that is not small must be near the ARX's
 ROUNDING = 1e-3  # of the motion; smaller errors are all alike
@@ -38,8 +39,8 @@ class Fit:
     errors: dict[str, Array]  # (H, p) RMS, for "model", "linear" (the best ARX) and "no motion"
     good: bool  # whether it is good enough to plan on
     verdict: str
-    recorded: Array  # (T, p): the positions, states or outputs of a held-out stretch
-    predicted: list[tuple[int, Array]]  # the model's predictions along it: (first step, values)
+    recorded: Array  # (T, p): the positions, states or outputs along a part of a recording
+    predicted: list[tuple[int, Array]]  # where that was held out: (first step, predictions)
 
 
 def report(
@@ -60,7 +61,7 @@ def report(
                 rows.append(np.sqrt(np.mean(miss**2, axis=0)))
     model = replace(model, good=good, verdict=verdict)
     tables = {name: np.array(rows) for name, rows in errors.items()}
-    return Fit(model, np.array(ahead), tables, good, verdict, *_example(contest, shown[0]))
+    return Fit(model, np.array(ahead), tables, good, verdict, *_example(contest, shown))
 
 
 def _misses(contest: Contest, trials: list[Trial]) -> list[Array]:
@@ -133,15 +134,25 @@ def _follows(u: Array, state: Array) -> bool:
     return bool(free.std() <= 0.15 * u.std() + 1e-9 * np.abs(u).max())
 
 
-def _example(contest: Contest, trial: Trial) -> tuple[Array, list[tuple[int, Array]]]:
-    """An unseen stretch with much motion, and predictions that follow each other along it."""
-    model, _, data = trial
-    steps, y = contest.steps, data.y[:, : contest.judged]
-    rows = data.starts(steps, contest.past, JUDGED)
-    lengths = np.minimum(data.left[rows], 25 * steps)
+def _example(contest: Contest, trials: list[Trial]) -> tuple[Array, list[tuple[int, Array]]]:
+    """A part of a stretch with much motion, and predictions wherever it was held out."""
+    steps, data = contest.steps, trials[0].unseen
+    y, stretch = data.y[:, : contest.judged], np.cumsum(data.age == 0)
+    firsts = contest.starts(data)
+    firsts = firsts - np.minimum(data.age[firsts], SHOWN * steps // 2)
+    lasts = np.minimum(
+        firsts + SHOWN * steps, np.searchsorted(stretch, stretch[firsts], "right") - 1
+    )
     travelled = np.cumsum(np.abs(np.diff(y[:, 0], prepend=0)))
-    best = (travelled[rows + lengths] - travelled[rows]).argmax()
-    first, starts = rows[best], np.arange(0, lengths[best] - steps + 1, steps)
-    paths = predictions(model, data, first + starts, steps)[:, :, : contest.judged]
-    paths = np.concatenate([y[first + starts, None], paths], axis=1)
-    return y[first : first + starts[-1] + steps + 1], list(zip(starts.tolist(), paths, strict=True))
+    best = (travelled[lasts] - travelled[firsts]).argmax()
+    first, last, predicted = firsts[best], lasts[best], []
+    for model, _, unseen in trials:
+        rows = unseen.starts(steps, contest.past, len(y))
+        rows = rows[(first <= rows) & (rows <= last - steps)]
+        rows = rows[(rows - rows[:1]) % steps == 0]
+        if len(rows):
+            paths = predictions(model, unseen, rows, steps)[:, :, : contest.judged]
+            predicted += zip(
+                (rows - first).tolist(), np.hstack([y[rows, None], paths]), strict=True
+            )
+    return y[first : last + 1], predicted
