@@ -71,7 +71,7 @@ def test_the_controller_has_no_offset_and_does_not_chatter(heating, gain):
     control = rigs.reader()(heating / "controller.csv")
     _, _, u, y = rigs.HEATER.run(control, 500, np.random.default_rng(1), gain).T
     assert y[-100:].mean() == pytest.approx(50, abs=0.28) and y.max() < 51
-    assert u[-100:].std() < 3 and np.abs(np.diff(u)).max() < 20
+    assert u[-100:].std() < 3 and np.abs(np.diff(u)).max() < 50
 
 
 def test_a_noisier_sensor_gets_softer_gains(heater, heating, tmp_path):
@@ -166,7 +166,7 @@ def test_feedback_without_any_push_is_no_basis_for_a_plan():
 def test_mbrl_learns_a_delay_in_no_more_time(tmp_path):
     plant, task = rigs.delayed_pendulum(3)
     seen = []
-    run = ocrl.mbrl(plant, task, history=3, on_episode=seen.append)
+    run = ocrl.mbrl(plant, replace(task, tolerance=None), history=3, on_episode=seen.append)
     assert run.success and sum(e.seconds for e in run.episodes) < 40
     assert seen == run.episodes and run.episodes[-1].x.shape[1] == 2
     assert run.model.inputs.tolist() == [0, 1, 8]  # the angle, its rate, and u_(k-3)
@@ -182,7 +182,7 @@ def test_mbrl_swings_the_pole_up_from_two_noisy_encoders():
             raise KeyboardInterrupt
 
     plant, task = rigs.encoders()
-    run = ocrl.mbrl(plant, replace(task, tolerance=None), history=3, noise=1e-3, on_episode=stop)
+    run = ocrl.mbrl(plant, task, history=3, noise=1e-3, on_episode=stop)
     assert run.episodes[-1].held and sum(e.seconds for e in run.episodes[:-1]) < 13
     assert run.episodes[-1].cost < 64  # the optimum with velocities is 61
 

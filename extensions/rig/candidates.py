@@ -104,10 +104,12 @@ class Candidates:
 
     def filtered(self, orders: Orders, width: float, decay: float, data: Rows) -> HistoryModel:
         contest, dt = self.best.contest, self.dt
-        horizon = int(np.clip(contest.steps // 2, *HORIZON))
-        smooth = smoothed(self.pieces, dt, width, [s.kept for s in data.stretches(horizon)])
         mechanical = self.pieces[0].kind == "positions"
+        horizon = int(np.clip(contest.steps // 2, *HORIZON))
         options = Options(mechanical=mechanical, horizon=horizon, robust=True, decay=decay)
+        if decay == FREE and not width:  # without noise, a ReLU network's kinks are its main error
+            options = replace(options, activation="tanh")
+        smooth = smoothed(self.pieces, dt, width, [s.kept for s in data.stretches(horizon)])
         core = fit_model(fitting.delayed(smooth, orders), dt, self.angles, options, self.rng)
         model = around(core, orders, orders.history(core.n, data.u.shape[1], dt), Rows.of(smooth))
         if data.y.shape[1] == core.n:

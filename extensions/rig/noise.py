@@ -15,6 +15,9 @@ QUIET = 0.07  # of a step's change of the state: the noise that a fit can bear
 def sensor_noise(pieces: Sequence[Recording]) -> Array:
     """The deviation of each measured column's noise. Fourth differences leave little else."""
     differences = np.vstack([np.diff(piece.sensors, 4, axis=0) for piece in pieces])
+    steady = np.concatenate([~np.diff(piece.controls, 4, axis=0).any(axis=1) for piece in pieces])
+    if steady.mean() > 1 / 3:  # in a test with steps, leave out the kinks that those make
+        differences = differences[steady]
     return np.sqrt(np.mean(differences**2, axis=0) / 70)  # 1 + 16 + 36 + 16 + 1
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ocrl.dynamics import Array
-from ocrl.extensions.history.choosing import Contest
+from ocrl.extensions.history.choosing import JUDGED, Contest
 from ocrl.extensions.history.fitting import predictions
 from ocrl.extensions.history.model import HistoryModel
 from ocrl.extensions.history.state import Rows
@@ -115,11 +115,14 @@ def _unknown_effect(model: HistoryModel, contest: Contest) -> str:
     motion = contest.motion(data, contest.starts(data))
     error = _typical(contest.misses(model, data), motion, 0)
     x, controls = np.hsplit(model.seen, [model.n])
+    x, changes = x[:, : history.p], controls
+    if history.rates:  # rates also tell which control is held, but only feedback explains changes
+        rows = data.starts(1, 2, JUDGED)
+        x, controls = data.states(replace(history, rates=2, controls=0), rows), data.u[rows]
+        changes = controls - data.u[rows - 1]
     waves = np.sin(x[:, model.angles]), np.cos(x[:, model.angles])
-    state = np.column_stack([x[:, : history.first_control], *waves, np.ones(len(x))])
-    for i, u in enumerate(controls.T):
-        # Past outputs also tell which control is being held. Only feedback explains its changes.
-        change = u - x[:, history.first_control + i] if history.rates else u
+    state = np.column_stack([x, *waves, np.ones(len(x))])
+    for i, (u, change) in enumerate(zip(controls.T, changes.T, strict=True)):
         if _follows(u, state) and _follows(change, state):
             return f"control {i + 1} is constant or follows the state"
         without = replace(data, u=np.where(np.arange(history.m) != i, data.u, u.mean()))
