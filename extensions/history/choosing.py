@@ -74,7 +74,7 @@ class Contest:
             train, held_out = data.only(fold != i), data.only(fold == i)
             if tested < ENOUGH * self.steps and all(len(self.starts(d)) for d in (train, held_out)):
                 folds.append(Fold(train, held_out))
-                tested += np.count_nonzero(held_out.left[moving] >= self.steps)
+                tested += int(np.sum(held_out.left[moving] >= self.steps))
         return folds
 
     def linear_errors(

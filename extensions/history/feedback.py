@@ -51,7 +51,7 @@ class OutputFeedback(Plan):
     @cached_property
     def unbounded(self) -> Plan:
         """The laws (18) and (36) alone."""
-        return Plan(**_parts(self) | {"u_bounds": (-np.inf, np.inf)})
+        return replace(Plan(**_parts(self)), u_bounds=np.array([-np.inf, np.inf]))
 
     def planned(self, k: int) -> Array:
         return self.x[k] if k < len(self.u) or self.goal is None else self.goal

@@ -32,7 +32,8 @@ def untrained(
     model, n = around(None, orders, history, data), own * history.p
     x, u = np.hsplit(model.seen, [history.n])
     x_next = history.push(x, u, data.y[data.starts(1, orders.past, MAX_SAMPLES) + 1])
-    samples = Samples(*np.hsplit(model.seen[:, model.inputs], [n]), x_next[:, :n])
+    inputs = model.seen[:, model.inputs]
+    samples = Samples(inputs[:, :n], inputs[:, n:], x_next[:, :n])
     blend = np.ones(n - history.p)  # (17), in which the new rate moves y
     core = dynamics.untrained(samples, history.dt, angles, blend, np.random.default_rng(0))
     return replace(model, core=core), samples

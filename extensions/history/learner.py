@@ -18,7 +18,7 @@ from ocrl.extensions.history import fitting
 from ocrl.extensions.history.choosing import FAR_BETTER, Best, Contest
 from ocrl.extensions.history.feedback import output_feedback
 from ocrl.extensions.history.fitting import STIFF
-from ocrl.extensions.history.model import HistoryModel, Orders, around
+from ocrl.extensions.history.model import Orders, around
 from ocrl.extensions.history.state import MAX_HISTORY, History, Rows
 from ocrl.extensions.history.tasks import lifted
 from ocrl.extensions.learning.learner import ExtendedLearner
@@ -74,7 +74,8 @@ class HistoryPlant(Plant):
     def run(
         self, control: Function, steps: int | None = None, stop: Function = lambda k, x: None
     ) -> Episode:
-        states, controls = [], []
+        states: list[Array] = []
+        controls: list[Array] = []
 
         def remember(y: Array) -> None:
             if len(states) == len(controls):
@@ -110,7 +111,7 @@ class HistoryLearner(ExtendedLearner):
         outputs = np.arange(model.n) < model.history.p
         return np.where(outputs, super().too_far(plan, model), np.inf)
 
-    def fit(self, data: list[Episode]) -> HistoryModel:
+    def fit(self, data: list[Episode]) -> Any:
         history, options, angles = self.plant.history, self.settings, self.plant.problem.angles
         if (last := data[-1]).model and last.success and not last.kept.any():  # nothing is new
             return last.model

@@ -6,7 +6,7 @@ an ordinary model, the core, predicts those. To a planner, the whole is an f(x, 
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import autograd.numpy as np
 from numpy.typing import ArrayLike
@@ -51,7 +51,7 @@ class Orders(NamedTuple):
 class HistoryModel:
     """A learned f(x, u) -> next state. `state` makes x from what was measured."""
 
-    core: Model
+    core: Any  # a `Model` of any form
     history: History
     inputs: Array  # of the core, as places in (x, u): its own state, and then its controls
     seen: Array  # rows (x, u) that it was fitted to
@@ -63,9 +63,9 @@ class HistoryModel:
     verdict: str = ""
 
     blend = np.empty(0)  # as in `Model`: no part of this state is set apart by (17)
-    __call__ = Model.__call__
-    __repr__ = Model.__repr__
-    save = Model.save
+    __call__: ClassVar[Function] = Model.__call__
+    __repr__: ClassVar[Function] = Model.__repr__
+    save: ClassVar[Function] = Model.save
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("dt", "angles", "weights"):
@@ -112,7 +112,7 @@ class HistoryModel:
         """The model, recorded once for many calls."""
         return batched(self, *np.split(self.seen[0], [self.n]))
 
-    def state(self, y: ArrayLike, u: ArrayLike) -> Array:
+    def state(self, y: ArrayLike, u: Any) -> Array:
         """The state x_k, from the outputs y_0 to y_k and the controls u_0 to u_(k-1), dt apart.
 
         It starts with y_k. Before its first row, the plant is taken to have been at rest. For
@@ -122,7 +122,7 @@ class HistoryModel:
         outputs = arguments.rows("y", y, None)
         if not len(outputs) or outputs.shape[1] not in (p, self.positions):
             raise ValueError(f"y must have rows of {p} outputs, but has shape {np.shape(y)}")
-        if len(u := np.asarray(u)) != len(outputs) - 1:
+        if len(u) != len(outputs) - 1:
             raise ValueError(f"y must have one row more than u, not {len(outputs)} and {len(u)}")
         recent = self.settling + self.history.past
         outputs = outputs[-recent - 1 :].copy()

@@ -14,7 +14,7 @@ def lifted(task: Task, history: History) -> Task:
     """The plant starts at rest. The past has neither a cost nor bounds."""
     p, past = history.p, (0, history.n - history.p)
 
-    def on_outputs(fun: Function | None, others: int) -> Function | None:
+    def on_outputs(fun: Function | None, others: int) -> Any:
         """The same function of a longer x. It has so many `others`, and perhaps the step k."""
         if fun is None:
             return None

@@ -42,11 +42,11 @@ def with_history(model: Any) -> HistoryModel:
     if isinstance(model, HistoryModel):
         return model
     n, size = model.n, len(model.names)
-    said = {"good": model.good, "verdict": model.verdict} if isinstance(model, Judged) else {}
     history, inputs = History(n, size - n, 0, 0, model.dt), np.arange(size)
-    return HistoryModel(
-        core=model, history=history, inputs=inputs, seen=model.seen, names=model.names, **said
+    new = HistoryModel(
+        core=model, history=history, inputs=inputs, seen=model.seen, names=model.names
     )
+    return replace(new, good=model.good, verdict=model.verdict) if type(model) is Judged else new
 
 
 def _format_1(a: dict[str, Any], prior: Function | None) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ def filter_width(pieces: Sequence[Recording], dt: float, seconds: float) -> floa
     longest = max(pieces, key=lambda piece: len(piece.time))
     draws = np.random.default_rng(0).normal(0, sensor_noise(pieces), longest.sensors.shape)
     fields = [name for name in longest.signals if name != "controls"]
-    noise = replace(longest, **dict(zip(fields, np.hsplit(draws, len(fields)), strict=True)))
+    signals: dict[str, Any] = dict(zip(fields, np.hsplit(draws, len(fields)), strict=True))
+    noise = replace(longest, **signals)
 
     def change(pieces: Sequence[Recording], width: float) -> Array:
         return np.vstack([np.diff(s.x, axis=0) for s in smoothed(pieces, dt, width)]).std(axis=0)

@@ -174,7 +174,8 @@ def same_turn(r: Recording, first: Recording, angles: Sequence[int]) -> Recordin
     """Shift the angles by whole turns, to start near those of the `first` recording."""
     measured = r.measured.copy()
     measured[:, angles] -= TURN * np.round((measured[0] - first.measured[0]) / TURN)[list(angles)]
-    return replace(r, **{r.kind: measured})
+    shifted: dict[str, Any] = {r.kind: measured}
+    return replace(r, **shifted)
 
 
 def resample(pieces: Sequence[Recording], dt: float) -> list[Stretch]:

@@ -148,7 +148,8 @@ def _example(contest: Contest, trials: list[Trial]) -> tuple[Array, list[tuple[i
     )
     travelled = np.cumsum(np.abs(np.diff(y[:, 0], prepend=0)))
     best = (travelled[lasts] - travelled[firsts]).argmax()
-    first, last, predicted = firsts[best], lasts[best], []
+    first, last = firsts[best], lasts[best]
+    predicted: list[tuple[int, Array]] = []
     for model, _, unseen in trials:
         rows = unseen.starts(steps, contest.past, len(y))
         rows = rows[(first <= rows) & (rows <= last - steps)]
