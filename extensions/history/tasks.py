@@ -1,6 +1,7 @@
 """A task on the outputs, as one on the state with a history that a planner works on."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
