@@ -172,7 +172,8 @@ class HistoryModel:
             x = self.history.rest(y, u)
             return ((self(x, u) - x) / nonzero(self.outputs.spread))[learned]
 
-        start = controls.mean(axis=0).clip(*bounds)
+        some = controls[:: len(controls) // 30 + 1].clip(*bounds)  # a network has local minima
+        start = min(some, key=lambda u: np.sum(drift(u) ** 2))
         size = nonzero(deviation(controls))
         return least_squares(drift, start, bounds=bounds, x_scale=size, gtol=1e-14).x
 

@@ -81,9 +81,9 @@ class Candidates:
             challenge("rigid-body terms", estimate, with_rates(1), 1.0)
             challenge("rigid-body terms", estimate, long, FAR_BETTER)
         challenge("linear", linear, arx, BETTER)
+        challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
         if not self.angles:  # without noise, a long history only repeats itself
             challenge("network", network, with_rates(1), BETTER)
-        challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
 
     def for_states(self) -> None:
         """The model of `mbrl`, on filtered data; of positions, also with a delay."""
