@@ -10,6 +10,8 @@ from problems import command
 
 import ocrl
 from ocrl.commands import machines
+from ocrl.extensions.rig.excitation import follows_the_past
+from ocrl.extensions.rig.recordings import own_time
 
 HERE = Path(__file__).parent
 needs_logs = pytest.mark.skipif(
@@ -154,13 +156,102 @@ def test_the_held_out_part_has_motion_even_if_the_rig_mostly_rests():
     assert not fit.good and fit.errors["no motion"].max() > 0.5
 
 
+def under_a_pid(setpoint, noise=1e-3):
+    """A lag that a load pushes around, and a controller with a filter and an integral."""
+    rng, x, integral, filtered, rows = np.random.default_rng(0), 0.0, 0.0, 0.0, []
+    for k, load in enumerate(np.convolve(rng.normal(size=300), np.hanning(40), "same")):
+        y = rng.normal(x, noise)
+        filtered += 0.3 * (setpoint(k) - y - filtered)
+        integral += 0.05 * filtered
+        rows.append([k, y, filtered + integral])
+        x += 0.1 * (rows[-1][2] + 0.1 * load - x)
+    time, y, u = np.transpose(rows)
+    return ocrl.Recording(time, outputs=y, controls=u)
+
+
 def test_feedback_without_any_push_is_no_basis_for_a_plan():
-    rng, rows = np.random.default_rng(0), np.zeros((400, 2))
-    for k in range(2, 400):
-        y = 1.8 * rows[k - 1, 0] - 0.82 * rows[k - 2, 0] + 0.1 * rows[k - 1, 1] + rng.normal()
-        rows[k] = y, 2 * rows[k - 1, 0] - 2.2 * y
-    fit = ocrl.fit(ocrl.Recording(np.arange(400), outputs=rows[:, 0], controls=rows[:, 1]))
-    assert "follows the state" in fit.verdict
+    assert "follows the state" in ocrl.fit(under_a_pid(lambda k: 0.5)).verdict
+    assert not follows_the_past([under_a_pid(lambda k: k // 35 % 3)]).any()
+
+
+def test_smooth_test_signals_vary_freely_but_twin_controls_do_not():
+    def waves(time, y):
+        return 50 + 10 * np.sin(np.array([0.011, 0.029, 0.07, 0.13]) * time).sum()
+
+    time, y, u, _ = replace(rigs.HEATER, noise=0).run(waves, 900, np.random.default_rng(0)).T
+    assert not follows_the_past([ocrl.Recording(time, outputs=y, controls=u)]).any()
+    assert follows_the_past([ocrl.Recording(time, outputs=y, controls=np.c_[u, 2 * u])]).all()
+
+
+def test_a_long_dead_time_and_a_constant_column(tmp_path):
+    rig = rigs.Rig(lambda x, u: (u - x) / 5, (0,), 0.5, 0.005, 40, (-1, 1), (8, 25))
+    time, y, u = rig.record(500, rng := np.random.default_rng(0))
+    fit = rigs.fitted([(time, np.c_[y, 0 * y + 21], u)], dt=0.5)
+    fit.model.save(tmp_path / "fitted.npz")
+    move = ["--start", "0", "21", "--goal", "0.5", "21", "--duration", "60", "--u-max", "1", "--no-plots"]
+    assert command("plan", tmp_path / "fitted.npz", *move, out=tmp_path)[0] == 0
+    control = rigs.reader()(tmp_path / "controller.csv")
+    true = rig.run(lambda t, y: control(t, [*y, 21]), 400, rng, gain=0.8)[:, 3]
+    assert true[-100:].mean() == pytest.approx(0.5, abs=0.005)
+
+
+def test_noise_does_not_shorten_the_own_time():
+    rig = rigs.Rig(lambda x, u: (u - x) / 10, (0,), 0.2, 0, 0, (-1, 1), (15, 25))
+    time, y, u = rig.record(800, rng := np.random.default_rng(0))
+    for noise in np.geomspace(0.005, 0.1, 20):
+        assert own_time([ocrl.Recording(time, outputs=rng.normal(y, noise), controls=u)]) > 5
+
+
+def test_a_clock_that_jitters_or_skips_a_step(heating):
+    read, loaded = both_controllers(heating)
+    rng = np.random.default_rng(0)
+    for k in [*range(80), *range(81, 100)]:
+        y = rng.normal(loaded.planned(k)[0], 0.1)
+        assert np.allclose(read((k + rng.uniform(-0.01, 0.01)) * loaded.dt, y), loaded(k, y))
+    with pytest.raises(ValueError, match="finite"):
+        read(1000, np.nan)
+
+
+@pytest.mark.parametrize("planner", ["ilqr", "collocation"])
+def test_the_planners_take_a_task_on_the_outputs(heater, planner):
+    model = heater[1].model
+    task = ocrl.Task(
+        x0=[22],
+        dt=model.dt,
+        steps=round(300 / model.dt),
+        u_bounds=(0, 100),
+        cost=lambda y, u: (y[0] - 40) ** 2 + 0.01 * (u[0] - 30) ** 2,
+    )
+    plan = getattr(ocrl, planner)(model, task)
+    rig = replace(rigs.HEATER, dt=model.dt, delay=round(10 / model.dt))
+    true = rig.run(lambda t, y: plan(round(t / model.dt), y), 300, np.random.default_rng(0))[:, 3]
+    assert plan.converged and true[-1] == pytest.approx(40, abs=0.3)
+
+
+def test_mbrl_finds_the_control_that_the_plant_rested_under():
+    """An inverse response: the last controls matter much, and u_goal is not what they were."""
+    f, state = ocrl.rk4(lambda x, u: [(u[0] - x[0]) / 5, (u[0] - x[1]) / 2], 0.5), None
+
+    def plant(y, u, k):
+        nonlocal state
+        state = f(state if k else np.zeros(2), u)
+        return [3 * state[0] - 2 * state[1]]
+
+    task = ocrl.Task(
+        x0=[0],
+        goal=[0.5],
+        u_goal=0.5,
+        dt=0.5,
+        steps=80,
+        u_bounds=(-1, 1),
+        cost=lambda y, u: (y[0] - 0.5) ** 2 + 0.05 * (u[0] - 0.5) ** 2,
+        final_cost=lambda y: 20 * (y[0] - 0.5) ** 2,
+    )
+    run = ocrl.mbrl(plant, task, history=3)
+    assert run.success and len(run.episodes) < 8
+    assert ocrl.simulate(plant, run.controller, task).success
+    with pytest.warns(UserWarning, match="too few for so long a history"):
+        ocrl.mbrl(plant, replace(task, steps=5), history=8)
 
 
 def test_mbrl_learns_a_delay_in_no_more_time(tmp_path):

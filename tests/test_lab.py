@@ -178,10 +178,10 @@ def test_a_model_that_a_linear_one_beats_clearly_is_not_good():
         data = Rows.of(resample([first_order(lambda x, u: share * (u - x), 0.1, 10)], 0.1))
         return linear(data, Orders(), 0.1), data
 
-    exact, data = fitted(1)
+    (exact, data), recording = fitted(1), first_order(lambda x, u: u - x, 0.1, 10)
     for share, good in (1, True), (0.85, False):
         trials = {"test": [verdict.Trial(fitted(share)[0], exact, data)]}
-        assert verdict.judge(exact, Contest(data, 2, 0, 1), trials, True)[0] == good
+        assert verdict.judge(exact, Contest(data, 2, 0, 1), trials, [recording])[0] == good
 
 
 def test_a_model_of_format_1_plans_within_state_limits(tmp_path, capsys):

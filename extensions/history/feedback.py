@@ -16,6 +16,7 @@ from ocrl.ilqr import Plan, wrap
 
 
 class Step(NamedTuple):
+    k: int
     x: Array
     u: Array
     integral: Array
@@ -33,10 +34,12 @@ class OutputFeedback(Plan):
     K_integral: Array  # (m, p): what an error of the outputs adds to the control, step by step
     integral_from: int = 0  # the first step at which it does
     velocity_filter: float = 0.0  # the share of each new rate in a velocity; 0 if there is none
-    steps: dict[int, Step] = field(default_factory=dict, init=False)  # this one, and the last
+    steps: list[Step] = field(default_factory=list, init=False)  # the last two
 
     def __call__(self, k: int, x: ArrayLike) -> Array:
-        k, last = whole("k", k, 0), self.steps.get(k - 1)
+        k = whole("k", k, 0)
+        earlier = [step for step in self.steps if step.k < k][-1:]  # none in a new run
+        last = earlier[0] if earlier else None
         state = self._state(k, vector("x", x), last)
         integral = last.integral if last else np.zeros(self.layout.m)
         wanted = self.unbounded(k, state) + integral
@@ -44,8 +47,7 @@ class OutputFeedback(Plan):
         if k >= self.integral_from:
             step = self.K_integral @ wrap(state - self.planned(k), self.angles)[: self.layout.p]
             integral = integral + step * (step * (wanted - u) <= 0)  # no further past a bound
-        self.steps.clear()
-        self.steps.update({k: Step(state, u, integral)} | ({k - 1: last} if last else {}))
+        self.steps[:] = *earlier, Step(k, state, u, integral)
         return u.copy()
 
     @cached_property
@@ -64,14 +66,14 @@ class OutputFeedback(Plan):
             raise ValueError(f"the controller takes {p} measured outputs, but got {y}")
         if last is None:  # the past is taken to be as planned
             return np.append(y, self.planned(k)[size:])
-        angles = self.angles[self.angles < size]
+        angles, seconds = self.angles[self.angles < size], (k - last.k) * self.dt
         y = last.x[:size] + wrap(y - last.x[:size], angles)
         if size < p:  # only the deviation from the plan is filtered, so the plan itself has no lag
-            now, before = self.planned(k)[size:p], self.planned(k - 1)[size:p]
-            rate = (y - last.x[:size]) / self.dt - (now + before) / 2
+            now, before = self.planned(k)[size:p], self.planned(last.k)[size:p]
+            rate = (y - last.x[:size]) / seconds - (now + before) / 2
             deviation = last.x[size:p] - before
             y = np.append(y, now + deviation + self.velocity_filter * (rate - deviation))
-        return self.layout.push(last.x, last.u, y)
+        return replace(self.layout, dt=seconds).push(last.x, last.u, y)
 
     def save(self, path: str | Path) -> None:
         """Write the controller for `ocrl.load_controller`."""

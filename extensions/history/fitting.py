@@ -67,11 +67,19 @@ def unexplained(data: Rows, orders: Orders, delays: int, angles: Sequence[int] =
     return np.array(left)
 
 
-def best_delay(data: Rows, orders: Orders, longest: int, angles: Sequence[int] = ()) -> Orders:
-    """The orders with the delay that fits best, as far as a state and the data have room for it."""
+def best_delay(
+    data: Rows, orders: Orders, usual: int, angles: Sequence[int] = (), most: int = MAX_HISTORY
+) -> Orders:
+    """The orders with the delay that fits best, as far as a state and the data have room for it.
+
+    It looks beyond a `usual` delay only while longer is better: periodic controls fit many delays.
+    """
     p, m = data.y.shape[1], data.u.shape[1]
     room = min((MAX_HISTORY - orders.history(p, m, 1.0).n) // m, data.age.max() // 4)
-    left = unexplained(data, orders, max(min(longest, room), 0), angles)
+    room = max(min(room, most), 0)
+    left = unexplained(data, orders, min(usual, room), angles)
+    if usual < room and left.argmin() == usual:
+        return best_delay(data, orders, 2 * usual + 1, angles, most)
     return orders._replace(delay=int(left.argmin()))
 
 

@@ -71,6 +71,13 @@ class HistoryPlant(Plant):
 
     history: History
 
+    def starting(self, x0: Array) -> HistoryPlant:
+        """No one saw the controls before the start, so each plan has its own guess of them."""
+        return replace(self, problem=replace(self.problem, x0=x0))
+
+    def hold(self, plan: Plan) -> Episode:
+        return Plant.hold(self.starting(plan.x[0]), plan)
+
     def run(
         self, control: Function, steps: int | None = None, stop: Function = lambda k, x: None
     ) -> Episode:
@@ -106,6 +113,16 @@ class HistoryLearner(ExtendedLearner):
         history, N = self.plant.history, self.plant.problem.steps
         return history.past + max(round(0.4 * N), 10 * (history.p + history.m))
 
+    def plan(self, model: Any, last: Plan | None, data: list[Episode]) -> Plan:
+        problem, history = self.plant.problem, self.plant.history
+        y = problem.x0[: history.p]
+        plant = self.plant.starting(history.rest(y, model.holding_control(y, problem.u_bounds)))
+        return ExtendedLearner.plan(replace(self, plant=plant), model, last, data)
+
+    def apply(self, plan: Plan, model: Any, data: list[Episode]) -> Episode:
+        plant = self.plant.starting(plan.x[0])
+        return ExtendedLearner.apply(replace(self, plant=plant), plan, model, data)
+
     def too_far(self, plan: Plan, model: Any) -> Array:
         """Only the outputs count: rates are noisy, and the controls are the feedback's to move."""
         outputs = np.arange(model.n) < model.history.p
@@ -118,7 +135,9 @@ class HistoryLearner(ExtendedLearner):
         known = data if options.shortcut else self.anchored(data, history.past + AHEAD)
         stretches = [Stretch(s.x[:, : history.p], s.u, s.kept) for s in known]
         rows = Rows.of(stretches)
-        steps = int(np.clip(rows.left.max() // 8, 1, AHEAD))
+        if (longest := max(len(e.u) for e in data)) < history.past + 2:
+            raise ValueError(f"no episode outlasts {longest} steps: too few for so long a history")
+        steps = int(np.clip((longest - history.past) // 8, 1, AHEAD))
         orders = self.orders(Contest(rows, steps, history.past, history.p))
         if not orders.rates:
             late = fitting.delayed(stretches, orders)
@@ -138,8 +157,8 @@ class HistoryLearner(ExtendedLearner):
         best, most = Best(contest, lambda line: None), history.rates
         chosen = Orders(most, 0, history.controls + 1)
         for rates, controls in sorted({(0, 1), (0, 2), (min(most, 1), 2), (most, most + 1)}):
-            longest = history.controls + 1 - controls
-            orders = fitting.best_delay(contest.data, Orders(rates, 0, controls), longest, angles)
+            orders, longest = Orders(rates, 0, controls), history.controls + 1 - controls
+            orders = fitting.best_delay(contest.data, orders, longest, angles, most=longest)
             recipe = partial(fitting.linear, orders=orders, dt=history.dt, angles=angles)
             if best.folds and best.challenge("", recipe, FAR_BETTER):
                 chosen = orders

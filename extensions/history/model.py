@@ -175,6 +175,8 @@ class HistoryModel:
         some = controls[:: len(controls) // 30 + 1].clip(*bounds)  # a network has local minima
         start = min(some, key=lambda u: np.sum(drift(u) ** 2))
         size = nonzero(deviation(controls))
+        low, high = bounds
+        bounds = low, np.nextafter(high, np.inf)  # SciPy refuses a control that cannot move
         return least_squares(drift, start, bounds=bounds, x_scale=size, gtol=1e-14).x
 
 

@@ -8,7 +8,19 @@ import numpy as np
 from ocrl.dynamics import Array, Function
 from ocrl.extensions.functions.checked import takes_step
 from ocrl.extensions.functions.task import Task
+from ocrl.extensions.history.model import HistoryModel
 from ocrl.extensions.history.state import History
+
+
+def is_on_outputs(f: Any, task: Task) -> bool:
+    """Whether f has a history, and the task does not."""
+    return isinstance(f, HistoryModel) and len(task.x0) == f.history.p < f.n
+
+
+def on_the_state(model: HistoryModel, task: Task) -> Task:
+    """Before its start, the plant has rested under the control that the model needs for that."""
+    x0 = model.history.rest(task.x0, model.holding_control(task.x0, task.u_bounds))
+    return replace(lifted(task, model.history), x0=x0)
 
 
 def lifted(task: Task, history: History) -> Task:

@@ -23,8 +23,7 @@ from ocrl.extensions.functions.problem import (
 )
 from ocrl.extensions.functions.saturation import saturated, widened
 from ocrl.extensions.functions.task import Task, nearest_pose
-from ocrl.extensions.history.model import HistoryModel
-from ocrl.extensions.history.tasks import lifted
+from ocrl.extensions.history.tasks import is_on_outputs, on_the_state
 from ocrl.extensions.planning.collocation import as_plan, optimise
 from ocrl.extensions.planning.disturbances import estimated
 from ocrl.extensions.planning.first_step import first_control, is_usable
@@ -174,13 +173,13 @@ class OutputMPC(MPC):
     """For a model with a history, and a task on its outputs. It is called as `control(k, y)`."""
 
     def __init__(self, f: Any, task: Task, *settings: Any) -> None:
-        super().__init__(f, lifted(task, f.history), *settings)
+        super().__init__(f, on_the_state(f, task), *settings)
         self.model = f
         self.y: deque[Array] = deque(maxlen=f.history.past)
         self.u: deque[Array] = deque(maxlen=f.history.past)
 
     def __call__(self, k: int, x: Any) -> Array:
-        if k != self.k + 1:  # a new run
+        if k <= self.k:  # a new run
             self.y.clear()
             self.u.clear()
         y = vector("y", x, self.model.history.p)
@@ -206,7 +205,6 @@ def mpc(
     """
     limits = whole("iterations", iterations, 1), positive("tolerance", tolerance)
     with np.errstate(all="ignore"):
-        on_outputs = isinstance(f, HistoryModel) and len(task.x0) == f.history.p < f.n
-        control = (OutputMPC if on_outputs else MPC)(f, task, *limits, offset_free)
+        control = (OutputMPC if is_on_outputs(f, task) else MPC)(f, task, *limits, offset_free)
     warn_if_slow(control.functions, depth=3)
     return control

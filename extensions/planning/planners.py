@@ -13,6 +13,8 @@ from ocrl.extensions.functions.odes import Sampled
 from ocrl.extensions.functions.problem import CheckedProblem, checked_dynamics, checked_problem
 from ocrl.extensions.functions.saturation import saturated, widened
 from ocrl.extensions.functions.task import Task
+from ocrl.extensions.history.feedback import output_feedback
+from ocrl.extensions.history.tasks import is_on_outputs, on_the_state
 from ocrl.extensions.planning import collocation as all_at_once
 from ocrl.extensions.planning import shooting
 from ocrl.extensions.planning.transcription import Transcription
@@ -29,6 +31,8 @@ def ilqr(
     tolerance: stop when a step promises less than this share of the cost.
     iLQR keeps `u_bounds`. It reports a plan that breaks the task's other limits.
     """
+    if is_on_outputs(f, task):
+        return _on_outputs(ilqr, f, task, guess, iterations=iterations, tolerance=tolerance)
     limits = whole("iterations", iterations, 0), positive("tolerance", tolerance)
     task.require_a_start_inside()
     plan = _plan(shooting.ilqr, f, task, *read_guess(task, guess), *limits)
@@ -48,6 +52,8 @@ def collocation(
         States that end short of the goal are bent to end there.
     tolerance: stop when a step promises less than this share of the cost.
     """
+    if is_on_outputs(f, task):
+        return _on_outputs(collocation, f, task, guess, iterations=iterations, tolerance=tolerance)
     limits = whole("iterations", iterations, 0), positive("tolerance", tolerance)
     task.require_a_start_inside()
     x, u = read_guess(task, guess)
@@ -75,6 +81,11 @@ def collocation(
     return _plan(
         planner, *at_the_step(f, task, task.dt * result[0].point.z[0, len(task.x0)]), x, u, *limits
     )
+
+
+def _on_outputs(planner: Function, f: Any, task: Task, guess: Any, **limits: Any) -> Plan:
+    """Plan on the state with its history. The plan then takes the outputs, like the task."""
+    return output_feedback(planner(f, on_the_state(f, task), guess, **limits), f.history)
 
 
 def _plan(

@@ -95,7 +95,7 @@ def _plan(model: HistoryModel, task: Task) -> Plan:
     other = ilqr(model, task, iterations=100, tolerance=1e-4)
     at_goal = task.away(other.x[-1]) <= task.allowed(other.x)
     if np.all(at_goal[: model.history.p]) and task.inside(other.x):
-        return replace(other, converged=True)
+        return replace(other, converged=True, reason="by iLQR, where collocation failed")
     return plan
 
 

@@ -11,7 +11,7 @@ from ocrl.dynamics import Array, Function
 from ocrl.extensions.functions.problem import checked_dynamics, checked_problem
 from ocrl.extensions.history.feedback import OutputFeedback, output_feedback
 from ocrl.extensions.history.model import HistoryModel
-from ocrl.ilqr import NEAR, Plan, Problem, at_the_goal, hand_over, is_stable
+from ocrl.ilqr import MARGINAL, NEAR, Plan, Problem, at_the_goal, hand_over, is_stable
 
 EFFORTS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000)  # multiples of the controls' cost
 FILTERS = (1.0, 0.7, 0.4, 0.2)  # for `OutputFeedback.velocity_filter`
@@ -96,9 +96,9 @@ def integral_gain(f: Function, task: Problem, plan: Plan, scale: Array) -> Array
     """
     A, B = at_the_goal(f, task, plan.u_goal)
     closed = A + B @ plan.K_hold
-    if not is_stable(closed):
+    if not is_stable(closed, margin=-MARGINAL):  # a constant column neither grows nor fades
         return np.zeros((B.shape[1], len(scale)))
-    z = np.exp(1j * np.append(0, np.geomspace(1e-5, np.pi, 200)))[:, None, None]
+    z = np.exp(1j * np.append(1e-9, np.geomspace(1e-5, np.pi, 200)))[:, None, None]
     response = np.linalg.solve(z * np.eye(len(A)) - closed, B)[:, : len(scale)]  # of y to u
     undo = np.linalg.pinv(response[0].real / scale[:, None], rtol=1e-3) / scale
     loop = np.linalg.eigvals(undo @ response[1:] / (z[1:] - 1))

@@ -84,7 +84,7 @@ def fit(
     }
     if test:
         trials["test"] = [Trial(model, linear(contest.data, base.orders, dt), Rows.of(tested))]
-    return report(model, contest, trials, whole_state=first.kind != "outputs")
+    return report(model, contest, trials, pieces)
 
 
 def _names(recordings: list[Recording], test: list[Recording]) -> tuple[list[str], list[str]]:
@@ -124,7 +124,7 @@ def _steps(dt: float | None, kind: str, recordings: list[Recording], seconds: fl
 def _too_little(dt: float, steps: int) -> ValueError:
     return ValueError(
         f"too little data: {LEAST_STEPS} steps of {dt:g} s are needed, in stretches of"
-        f" {max(2 * steps, SHORTEST)} or more without a gap; record for longer or lower dt"
+        f" {max(2 * steps, SHORTEST)} or more without a gap; record for longer, or at a finer dt"
     )
 
 

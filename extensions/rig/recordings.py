@@ -152,7 +152,8 @@ def own_time(pieces: Sequence[Recording], angles: Sequence[int] = ()) -> float:
     time = np.concatenate([p.time - p.time[-1] + end for p, end in zip(pieces, ends, strict=True)])
     starts = time[:: len(time) // 5000 + 1]
     left = ends[np.searchsorted(ends, starts)] - starts
-    lags = np.geomspace(min(max(p.step for p in pieces), spans.max() / 8), spans.max() / 8, 60)
+    step = min(max(p.step for p in pieces), spans.max() / 8)
+    lags = step * np.unique(np.geomspace(1, spans.max() / 8 / step, 60).round())  # or noise wobbles
 
     def likeness(lag: float) -> Array:
         points = _at(starts[left >= 2 * lag] + lag * np.arange(3)[:, None], time, q)

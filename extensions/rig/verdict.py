@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ocrl.dynamics import Array
-from ocrl.extensions.history.choosing import JUDGED, Contest
+from ocrl.extensions.history.choosing import Contest
 from ocrl.extensions.history.fitting import predictions
 from ocrl.extensions.history.model import HistoryModel
 from ocrl.extensions.history.state import Rows
+from ocrl.extensions.rig.excitation import follows_the_past, follows_the_state
+from ocrl.extensions.rig.recordings import Recording
 
 AHEAD = (1, 2, 5, 10, 20, 50)  # steps at which the errors are reported
 SHOWN = 30  # own times of a recording that the figure shows
@@ -47,10 +49,10 @@ def report(
     model: HistoryModel,
     contest: Contest,
     trials: dict[str, list[Trial]],
-    whole_state: bool,
+    pieces: list[Recording],
 ) -> Fit:
     """The errors are those of the last trials. `model` itself may have seen their data."""
-    good, verdict = judge(model, contest, trials, whole_state)
+    good, verdict = judge(model, contest, trials, pieces)
     *_, shown = trials.values()
     errors: dict[str, list[Array]] = {"model": [], "linear": [], "no motion": []}
     ahead = []
@@ -87,9 +89,10 @@ def _typical(misses: Array, motion: Array, least: Array | float) -> float:
 
 
 def judge(
-    model: HistoryModel, contest: Contest, trials: dict[str, list[Trial]], whole_state: bool
+    model: HistoryModel, contest: Contest, trials: dict[str, list[Trial]], pieces: list[Recording]
 ) -> tuple[bool, str]:
     """Test files can show that predictions fail. All else is judged on the model's own data."""
+    whole_state = pieces[0].kind != "outputs"
     said, fault = [], ""
     for name, group in trials.items():
         *misses, motion = _misses(contest, group)
@@ -100,41 +103,32 @@ def judge(
                 "check the columns' order and signs, that all angles are declared and that dt is"
                 " short enough, or else record more"
             )
+            if contest.judged > 1:
+                worst = (misses[0].mean(axis=0) / contest.usual).argmax()
+                fault += f" ({str(model.names[worst])!r} is predicted worst)"
             if whole_state:
                 fault = f"if the columns are not the whole state, use --outputs; otherwise {fault}"
-    if unknown := _unknown_effect(model, contest):
+    tied = follows_the_past(pieces) | (whole_state and follows_the_state(model))
+    if unknown := _unknown_effect(model, contest, tied):
         fault = f"{unknown}; record with controls that vary freely and move the machine"
     ruling = f"not good enough to plan on: {fault}" if fault else "good enough to plan on"
     ahead = f"{contest.steps * model.dt:.3g} s ahead"
     return not fault, f"{ahead}, the model's error is {' and '.join(said)}. It is {ruling}."
 
 
-def _unknown_effect(model: HistoryModel, contest: Contest) -> str:
-    """A model can predict well and yet not know what a control does. If so, say why."""
-    data, history = contest.data, model.history
+def _unknown_effect(model: HistoryModel, contest: Contest, tied: Array) -> str:
+    """Why the data do not show what some control does. The `tied` ones never varied freely."""
+    data = contest.data
     motion = contest.motion(data, contest.starts(data))
     error = _typical(contest.misses(model, data), motion, 0)
-    x, controls = np.hsplit(model.seen, [model.n])
-    x, changes = x[:, : history.p], controls
-    if history.rates:  # rates also tell which control is held, but only feedback explains changes
-        rows = data.starts(1, 2, JUDGED)
-        x, controls = data.states(replace(history, rates=2, controls=0), rows), data.u[rows]
-        changes = controls - data.u[rows - 1]
-    waves = np.sin(x[:, model.angles]), np.cos(x[:, model.angles])
-    state = np.column_stack([x, *waves, np.ones(len(x))])
-    for i, (u, change) in enumerate(zip(controls.T, changes.T, strict=True)):
-        if _follows(u, state) and _follows(change, state):
-            return f"control {i + 1} is constant or follows the state"
-        without = replace(data, u=np.where(np.arange(history.m) != i, data.u, u.mean()))
+    for i, u in enumerate(model.seen[:, model.n :].T):
+        if tied[i]:
+            return f"control {i + 1} is constant or follows the state or another control"
+        without = replace(data, u=np.where(np.arange(len(tied)) != i, data.u, u.mean()))
         worse = _typical(contest.misses(model, without), motion, 0)
         if error < GOOD and worse < 1.1 * max(error, ROUNDING):
             return f"control {i + 1} has no effect that the data show"
     return ""
-
-
-def _follows(u: Array, state: Array) -> bool:
-    free = u - state @ np.linalg.lstsq(state, u)[0]
-    return bool(free.std() <= 0.15 * u.std() + 1e-9 * np.abs(u).max())
 
 
 def _example(contest: Contest, trials: list[Trial]) -> tuple[Array, list[tuple[int, Array]]]:
