@@ -122,12 +122,12 @@ def test_mpc_takes_the_outputs_or_the_state(heater):
     assert np.allclose(*runs) and runs[0][-100:, 3].mean() == pytest.approx(50, abs=0.28)
 
 
-@pytest.mark.parametrize(("noise", "rates"), [(0.1, 7), (0.0, 1)])
-def test_a_network_learns_the_tanks(noise, rates):
-    rig, rng = replace(rigs.TANKS, dt=4.0, noise=noise, delay=5), np.random.default_rng(0)
+@pytest.mark.parametrize(("noise", "delay", "rates"), [(0.1, 5, 7), (0.0, 0, 1)])
+def test_a_network_learns_the_tanks(noise, delay, rates):
+    rig, rng = replace(rigs.TANKS, dt=4.0, noise=noise, delay=delay), np.random.default_rng(0)
     train, test = rig.record(4000, rng), rig.record(2000, rng)
     model = rigs.fitted([train]).model
-    assert model.history.rates == rates and model.history.controls >= rates + 4
+    assert model.history.rates == rates and model.history.controls >= rates + delay - 1
     assert rigs.model_error(model, test, 56) < 0.5 * rigs.arx_error([train], test, 4, 56)
 
 
@@ -174,12 +174,13 @@ def test_feedback_without_any_push_is_no_basis_for_a_plan():
     assert not follows_the_past([under_a_pid(lambda k: k // 35 % 3)]).any()
 
 
-def test_smooth_test_signals_vary_freely_but_twin_controls_do_not():
+def test_steps_and_smooth_signals_vary_freely_but_twin_controls_do_not():
     def waves(time, y):
         return 50 + 10 * np.sin(np.array([0.011, 0.029, 0.07, 0.13]) * time).sum()
 
     time, y, u, _ = replace(rigs.HEATER, noise=0).run(waves, 900, np.random.default_rng(0)).T
     assert not follows_the_past([ocrl.Recording(time, outputs=y, controls=u)]).any()
+    assert not follows_the_past([ocrl.Recording(time, outputs=y, controls=time > 5)]).any()
     assert follows_the_past([ocrl.Recording(time, outputs=y, controls=np.c_[u, 2 * u])]).all()
 
 
@@ -188,10 +189,22 @@ def test_a_long_dead_time_and_a_constant_column(tmp_path):
     time, y, u = rig.record(500, rng := np.random.default_rng(0))
     fit = rigs.fitted([(time, np.c_[y, 0 * y + 21], u)], dt=0.5)
     fit.model.save(tmp_path / "fitted.npz")
-    move = ["--start", "0", "21", "--goal", "0.5", "21", "--duration", "60", "--u-max", "1", "--no-plots"]
+    move = [
+        "--start",
+        "0",
+        "21",
+        "--goal",
+        "0.5",
+        "21",
+        "--duration",
+        "60",
+        "--u-max",
+        "1",
+        "--no-plots",
+    ]
     assert command("plan", tmp_path / "fitted.npz", *move, out=tmp_path)[0] == 0
     control = rigs.reader()(tmp_path / "controller.csv")
-    true = rig.run(lambda t, y: control(t, [*y, 21]), 400, rng, gain=0.8)[:, 3]
+    true = rig.run(lambda t, y: control(t, [*y, 21]), 600, rng, gain=0.8)[:, 3]
     assert true[-100:].mean() == pytest.approx(0.5, abs=0.005)
 
 

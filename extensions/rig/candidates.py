@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from ocrl.dynamics import ACCURATE, Function
 from ocrl.extensions.history import fitting
-from ocrl.extensions.history.choosing import BETTER, FAR_BETTER, Best
+from ocrl.extensions.history.choosing import BETTER, CLEARLY, FAR_BETTER, Best
 from ocrl.extensions.history.fitting import STIFF
 from ocrl.extensions.history.model import HistoryModel, Orders, around
 from ocrl.extensions.history.state import MAX_HISTORY, Rows
@@ -83,7 +83,7 @@ class Candidates:
         challenge("linear", linear, arx, BETTER)
         challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
         if not self.angles:  # without noise, a long history only repeats itself
-            challenge("network", network, with_rates(1), BETTER)
+            challenge("network", network, with_rates(1), CLEARLY)
 
     def for_states(self) -> None:
         """The model of `mbrl`, on filtered data; of positions, also with a delay."""

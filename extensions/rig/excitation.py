@@ -25,7 +25,7 @@ def follows_the_past(pieces: Sequence[Recording]) -> Array:
     """Which controls are constant, repeat another, or come from feedback alone, such as a PID's.
 
     Such data show the controller as much as the plant. A smooth test signal can be predicted from
-    the outputs too, but it is told apart by being predictable from its own past.
+    the outputs too, but it is told apart since its own past predicts it as well.
     """
     data = Rows.of([Stretch(r.sensors, r.controls[:-1], r.time) for r in pieces])
     p, m = data.y.shape[1], data.u.shape[1]
@@ -33,13 +33,13 @@ def follows_the_past(pieces: Sequence[Recording]) -> Array:
     rows = data.starts(1, max(memory, 1), MAX_SAMPLES)
     past = data.states(History(p, m, memory, 0, 1.0), rows)
     integral = np.column_stack([np.cumsum(data.y, axis=0)[rows], rows])
-    found = []
+    controls, found = data.u[data.left > 0], []
     for i, u in enumerate(data.u.T):
         change = OF_THE_PAST * np.std(u[rows] - u[rows - 1])
-        others = np.delete(data.u[rows], i, axis=1)
-        own = u[rows[:, None] - 1 - np.arange(memory)]
-        feedback = _left(u[rows], np.hstack([past, integral])) <= change < _left(u[rows], own)
-        found.append(feedback or _left(u[rows], others) <= change)
+        alone = _left(controls[:, i], np.delete(controls, i, axis=1))
+        by_itself = _left(u[rows], u[rows[:, None] - 1 - np.arange(memory)])
+        by_feedback = _left(u[rows], np.hstack([past, integral]))
+        found.append(by_feedback < min(change, by_itself / 2) or alone <= change)
     return np.array(found)
 
 
@@ -48,4 +48,4 @@ def _left(u: Array, causes: Array) -> float:
     causes = causes - causes.mean(axis=0)
     causes /= nonzero(causes.std(axis=0))
     free = u - u.mean() - causes @ np.linalg.lstsq(causes, u - u.mean())[0]
-    return float(free.std() - 1e-9 * np.abs(u).max())
+    return max(float(free.std() - 1e-9 * np.abs(u).max()), 0.0)
