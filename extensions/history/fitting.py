@@ -21,6 +21,7 @@ from ocrl.extensions.learning import training
 from ocrl.extensions.learning.options import Options
 
 RUNS = 1000  # that a loss over many steps predicts
+FEW = 80  # weights; a model with fewer can afford more runs
 STEPS = 15  # of the trainer
 STIFF = 100.0  # a decay under which a network adds only what noisy data insist on
 
@@ -143,7 +144,8 @@ def _trained(
     """
     history, weights = model.history, model.core.weights
     ends = sorted({0, (steps - 1) // 3, steps - 1})
-    x, u, y = data.windows(history, data.starts(steps, history.past, RUNS), steps)
+    rows = data.starts(steps, history.past, RUNS * max(FEW // len(weights), 1))
+    x, u, y = data.windows(history, rows, steps)
     runs = x, u, y[:, ends].reshape(len(y), -1)
     example = weights, *(rows[0] for rows in runs)
 

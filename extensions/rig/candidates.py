@@ -6,7 +6,7 @@ the machine gets bumped. So the losses here predict several steps, and are robus
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.random import Generator
@@ -61,6 +61,7 @@ class Candidates:
         def linear(orders: Orders, data: Rows) -> HistoryModel:
             return fitting.linear(data, orders, self.dt, self.angles)
 
+        @cache  # a network starts from it
         def estimate(orders: Orders, data: Rows) -> HistoryModel:
             history = orders.history(p, m, self.dt)
             return fitting.estimate(data, orders, history, self.angles, steps, options)
