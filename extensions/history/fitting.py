@@ -20,8 +20,8 @@ from ocrl.extensions.history.state import MAX_HISTORY, History, Rows
 from ocrl.extensions.learning import training
 from ocrl.extensions.learning.options import Options
 
-RUNS = 1000  # that a loss over many steps predicts
-FEW = 80  # weights; a model with fewer can afford more runs
+RUNS = 700  # that a loss over many steps predicts
+FEW = 100  # weights; a model with fewer can afford more runs
 STEPS = 15  # of the trainer
 STIFF = 100.0  # a decay under which a network adds only what noisy data insist on
 
@@ -110,8 +110,10 @@ def estimate(
     sizes[1:-1] = options.units
     plain = replace(model.core, sizes=sizes, activation=options.activation)
     core = training.first_estimate(plain, samples, options)
-    model = replace(model, core=core)
-    weights = _trained(model, core.estimate, data, steps, training.variance(core), options.robust)
+    model, weights = replace(model, core=core), core.weights
+    if angles:  # otherwise it is linear, and only the start for a network
+        variance = training.variance(core)
+        weights = _trained(model, core.estimate, data, steps, variance, options.robust)
     silent = 0 * dynamics.initial_weights(core.sizes.tolist(), np.random.default_rng(0))
     return replace(model, core=replace(core, weights=np.append(weights, silent)))
 
