@@ -26,7 +26,7 @@ HORIZON = 5, 10  # the loss for a whole state predicts half the own time, within
 LONGEST = 20  # steps that the loss for outputs predicts
 NETWORK_RATES = 7  # past outputs that a network sees, at most
 FREE = 1.0  # a network's usual decay
-OBSERVERS = 0.5 ** np.arange(5)  # gains
+LEAST_GAIN = 1 / 16  # of the observer
 
 
 @dataclass(frozen=True)
@@ -115,5 +115,10 @@ class Candidates:
         model = around(core, orders, orders.history(core.n, data.u.shape[1], dt), Rows.of(smooth))
         if data.y.shape[1] == core.n:
             return model
-        observers = (replace(model, observer=gain) for gain in OBSERVERS)
-        return min(observers, key=lambda model: contest.error(model, data))
+        error = contest.error(model, data)
+        while model.observer > LEAST_GAIN:  # the noisier the positions, the lower the best gain
+            calmer = replace(model, observer=model.observer / 2)
+            if (calmer_error := contest.error(calmer, data)) >= error:
+                break
+            model, error = calmer, calmer_error
+        return model
