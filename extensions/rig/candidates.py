@@ -89,25 +89,30 @@ class Candidates:
     def for_states(self) -> None:
         """The model of `mbrl`, on filtered data; of positions, also with a delay."""
 
-        def challenge(orders: Orders, width: float, decay: float, share: float) -> bool:
-            name = f"filter {width:.2g} s, decay {decay:g}"
+        def challenge(orders: Orders, width: float, decay: float | None, share: float) -> bool:
+            name = f"filter {width:.2g} s, " + (f"decay {decay:g}" if decay else "no network")
             if orders.past:
                 name += f", delay {orders.delay * self.dt:.3g} to {orders.past * self.dt:.3g} s"
             return self.best.challenge(name, partial(self.filtered, orders, width, decay), share)
 
         orders, width = Orders(), filter_width(self.pieces, self.dt, self.seconds)
-        challenge(orders, width, STIFF, 1.0)
+        challenge(orders, width, None, 1.0)
         if self.pieces[0].kind == "positions" and (late := self.delay()).past:
-            orders = late if challenge(late, width, STIFF, BETTER) else orders
-        decay = FREE if challenge(orders, width, FREE, FAR_BETTER) else STIFF
-        if width:  # sudden controls can look like noise
-            challenge(orders, 0, decay, BETTER)
+            orders = late if challenge(late, width, None, BETTER) else orders
+        if width and challenge(orders, 0, None, BETTER):  # sudden controls can look like noise
+            width = 0
+        challenge(orders, width, STIFF, CLEARLY)
+        challenge(orders, width, FREE, FAR_BETTER)
 
-    def filtered(self, orders: Orders, width: float, decay: float, data: Rows) -> HistoryModel:
+    def filtered(
+        self, orders: Orders, width: float, decay: float | None, data: Rows
+    ) -> HistoryModel:
+        """Without a decay it has no network, but only the first estimate."""
         contest, dt = self.best.contest, self.dt
         mechanical = self.pieces[0].kind == "positions"
         horizon = int(np.clip(contest.steps // 2, *HORIZON))
-        options = Options(mechanical=mechanical, horizon=horizon, robust=True, decay=decay)
+        options = Options(mechanical=mechanical, horizon=horizon, robust=True)
+        options = replace(options, decay=decay) if decay else replace(options, network=False)
         if decay == FREE and not width:  # without noise, a ReLU network's kinks are its main error
             options = replace(options, activation="tanh")
         smooth = smoothed(self.pieces, dt, width, [s.kept for s in data.stretches(horizon)])
