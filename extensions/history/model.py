@@ -79,7 +79,7 @@ class HistoryModel:
     @property
     def positions(self) -> int:
         """How many outputs are positions, if the other half are their velocities; otherwise 0."""
-        return len(self.core.blend) if self.core.n == self.history.p else 0
+        return 0 if self.history.rates else len(self.core.blend)
 
     @property
     def settling(self) -> int:
