@@ -114,7 +114,7 @@ class Candidates:
         options = Options(mechanical=mechanical, horizon=horizon, robust=True)
         options = replace(options, decay=decay) if decay else replace(options, network=False)
         if decay == FREE and not width:  # without noise, a ReLU network's kinks are its main error
-            options = replace(options, activation="tanh")
+            options = replace(options, activation="tanh", units=8)
         smooth = smoothed(self.pieces, dt, width, [s.kept for s in data.stretches(horizon)])
         core = fit_model(fitting.delayed(smooth, orders), dt, self.angles, options, self.rng)
         model = around(core, orders, orders.history(core.n, data.u.shape[1], dt), Rows.of(smooth))
