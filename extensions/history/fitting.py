@@ -21,7 +21,7 @@ from ocrl.extensions.learning import training
 from ocrl.extensions.learning.options import Options
 
 RUNS = 700  # that a loss over many steps predicts
-FEW = 100  # weights; a model with fewer can afford more runs
+WORK = 300  # weights times entries of the state; a smaller model can afford more runs
 STEPS = 15  # of the trainer
 STIFF = 100.0  # a decay under which a network adds only what noisy data insist on
 
@@ -110,10 +110,8 @@ def estimate(
     sizes[1:-1] = options.units
     plain = replace(model.core, sizes=sizes, activation=options.activation)
     core = training.first_estimate(plain, samples, options)
-    model, weights = replace(model, core=core), core.weights
-    if angles:  # otherwise it is linear, and only the start for a network
-        variance = training.variance(core)
-        weights = _trained(model, core.estimate, data, steps, variance, options.robust)
+    model = replace(model, core=core)
+    weights = _trained(model, core.estimate, data, steps, training.variance(core), options.robust)
     silent = 0 * dynamics.initial_weights(core.sizes.tolist(), np.random.default_rng(0))
     return replace(model, core=replace(core, weights=np.append(weights, silent)))
 
@@ -146,7 +144,7 @@ def _trained(
     """
     history, weights = model.history, model.core.weights
     ends = sorted({0, (steps - 1) // 3, steps - 1})
-    rows = data.starts(steps, history.past, RUNS * max(FEW // len(weights), 1))
+    rows = data.starts(steps, history.past, RUNS * max(WORK // (len(weights) * history.n), 1))
     x, u, y = data.windows(history, rows, steps)
     runs = x, u, y[:, ends].reshape(len(y), -1)
     example = weights, *(rows[0] for rows in runs)
