@@ -51,15 +51,14 @@ def predictions():
         results, mechanical, good, cpu = [], [], 0, 0
         for seed, (train, test, ahead, first, angles) in enumerate(seeds):
             step = max(np.median(np.diff(r[0])) for r in [*train, test])
-            dt = 0.02 if angles else None  # the slowest pendulum's
             start = time.process_time()
-            fit = rigs.fitted(train, angles=angles, dt=dt, seed=seed)
+            fit = rigs.fitted(train, angles=angles, seed=seed)
             cpu, good = max(cpu, time.process_time() - start), good + fit.good
             arx = min(rigs.arx_error(train, test, h, ahead, first) for h in (step, fit.model.dt))
             ours = rigs.model_error(fit.model, test, ahead, first)
             results.append((ours / arx, arx, ours))
             if angles:
-                model = rigs.fitted(train, "positions", angles=angles, dt=dt, seed=seed).model
+                model = rigs.fitted(train, "positions", angles=angles, seed=seed).model
                 mechanical.append(rigs.model_error(model, test, ahead, first) / arx)
         ratio, arx, ours = max(results)
         positions = f"{max(mechanical):.2f}" if mechanical else ""

@@ -310,7 +310,7 @@ def test_a_history_that_cannot_be_is_refused(keywords, message):
 )
 def test_real_rigs_against_an_arx(name, most):
     train, test, ahead, first, angles = rigs.real_cases()[name]
-    fit = rigs.fitted(train, angles=angles, dt=0.02 if angles else None)
+    fit = rigs.fitted(train, angles=angles)
     arx = rigs.arx_error(train, test, fit.model.dt, ahead, first)
     assert fit.good and rigs.model_error(fit.model, test, ahead, first) < most * arx
 

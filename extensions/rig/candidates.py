@@ -83,7 +83,8 @@ class Candidates:
             challenge("rigid-body terms", estimate, long, FAR_BETTER)
         challenge("linear", linear, arx, BETTER)
         challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
-        if not self.angles:  # without noise, a long history only repeats itself
+        # Without noise, a long history only repeats itself.
+        if not (self.angles or filter_width(self.pieces, self.dt, self.seconds)):
             challenge("network", network, with_rates(1), CLEARLY)
 
     def for_states(self) -> None:

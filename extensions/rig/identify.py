@@ -61,7 +61,9 @@ def fit(
         for rs in (recordings, test)
     )
     seconds = own_time(pieces, angles)
-    base = _best_baseline(pieces, _steps(dt, first.kind, recordings + test, seconds), seconds)
+    search = first.kind == "outputs" and not angles  # an ARX model is no guide to a linkage
+    steps = _steps(dt, search, max(r.step for r in recordings + test), seconds)
+    base = _best_baseline(pieces, steps, seconds)
     dt, contest, tested = base.dt, base.contest, resample(tests, base.dt)
     if test and not (tested and len(contest.starts(Rows.of(tested)))):
         raise _too_little(dt, contest.steps)
@@ -100,18 +102,15 @@ def _names(recordings: list[Recording], test: list[Recording]) -> tuple[list[str
     return outputs, list(recordings[0].columns[-m:])
 
 
-def _steps(dt: float | None, kind: str, recordings: list[Recording], seconds: float) -> list[float]:
-    """The steps to try, finest first. For outputs, they are whole numbers of recorded steps."""
-    slowest = max(r.step for r in recordings)
-    if kind == "outputs":
+def _steps(dt: float | None, search: bool, slowest: float, seconds: float) -> list[float]:
+    """The steps to try, finest first. Those of a `search` are whole numbers of recorded steps."""
+    if search:
         finest = float(f"{slowest:.3g}") * max(seconds / 32 // slowest, 1)
-        usual = [
-            float(f"{k * finest:.6g}") for k in (1, 2, 4) if k == 1 or 6 * k * finest < seconds
-        ]
+        coarser = [k * finest for k in (2, 4) if k * finest < seconds / 6]
+        usual = [float(f"{step:.6g}") for step in (finest, *coarser)]
     else:
-        usual = [
-            float(f"{max(0.02 if seconds > 0.04 else seconds / 10, slowest, seconds / 50):.2g}")
-        ]
+        least = 0.02 if seconds > 0.04 else seconds / 10
+        usual = [float(f"{max(least, slowest, seconds / 50):.2g}")]
     if dt is None:
         return usual
     if (dt := positive("dt", dt)) < 0.9 * slowest:
