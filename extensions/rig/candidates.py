@@ -26,6 +26,7 @@ HORIZON = 5, 10  # the loss for a whole state predicts half the own time, within
 LONGEST = 20  # steps that the loss for outputs predicts
 NETWORK_RATES = 7  # past outputs that a network sees, at most
 FREE = 1.0  # a network's usual decay
+CLOSE = 0.02  # of the motion
 LEAST_GAIN = 1 / 16  # of the observer
 
 
@@ -37,6 +38,11 @@ class Candidates:
     dt: float
     angles: Sequence[int]
     rng: Generator
+
+    @property
+    def is_accurate(self) -> bool:
+        """Then a free network, the slowest to fit, is not worth its time."""
+        return bool(np.mean(self.best.errors) < CLOSE)
 
     def delay(self) -> Orders:
         """The controls that best explain the acceleration, in data that are filtered of noise.
@@ -82,7 +88,8 @@ class Candidates:
             challenge("rigid-body terms", estimate, with_rates(1), 1.0)
             challenge("rigid-body terms", estimate, long, FAR_BETTER)
         challenge("linear", linear, arx, BETTER)
-        challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
+        if not (self.angles and self.is_accurate):
+            challenge("network", network, long, FAR_BETTER if self.angles else BETTER)
         # Without noise, a long history only repeats itself.
         if not (self.angles or filter_width(self.pieces, self.dt, self.seconds)):
             challenge("network", network, with_rates(1), CLEARLY)
@@ -103,7 +110,8 @@ class Candidates:
         if width and challenge(orders, 0, None, BETTER):  # sudden controls can look like noise
             width = 0
         challenge(orders, width, STIFF, CLEARLY)
-        challenge(orders, width, FREE, FAR_BETTER)
+        if not self.is_accurate:
+            challenge(orders, width, FREE, FAR_BETTER)
 
     def filtered(
         self, orders: Orders, width: float, decay: float | None, data: Rows
